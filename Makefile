@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test test-agents lint bench
+
+run: $(VENV)/.installed
+	@PATH="$(abspath $(BIN)):$$PATH" greenroom serve $(ARGS)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n auto $(ARGS)
+
+test-agents: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.real_agents.install
+	$(BIN)/pytest -m real_agents tests/real_agents $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# Installing builds the web shell, so its sources count too.
+$(VENV)/.installed: pyproject.toml $(shell find http/webshell/src -type f) | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml $(shell find http/webshell/src -type f) | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ $(VENV)/.installed
