@@ -1,0 +1,1 @@
+"""Records, the schema, queries and blobs, for SQLite and PostgreSQL alike."""

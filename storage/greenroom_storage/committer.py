@@ -1,0 +1,118 @@
+"""Group commit: the appends of all Sessions share one transaction and one sync.
+
+The committer starts at once when idle and never waits for a batch to fill. It asks each
+writer for its append at the last moment, so whatever arrived during one commit is in the next.
+"""
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NoReturn, Protocol
+
+import msgspec
+import trio
+
+from .database import Database, save
+from .drivers import Transaction
+from .errors import Conflict, Unavailable
+from .queries import events, heads
+from .records import Record
+from .records.events import Entry
+from .records.sessions import Head
+
+MAX_APPENDS = 512
+MAX_BYTES = 16 * 2**20
+
+Step = Callable[[Transaction], Awaitable[object]]
+
+
+class Append(msgspec.Struct):
+    """One Session's part of a batch. It lands whole or not at all."""
+
+    head: Head  # as it stands afterwards; its epoch is the fence
+    entries: Sequence[Entry] = ()
+    records: Sequence[Record] = ()
+    steps: Sequence[Step] = ()  # run last; a neighbour's failure can roll them back and run them again
+    new: bool = False  # the Session does not exist yet
+    size: int = 0
+
+
+class Writer(Protocol):
+    def take(self) -> Append | None:
+        """Hand over all that is pending, or None after giving up."""
+
+    def settle(self, append: Append, error: Exception | None) -> None:
+        """Learn the outcome: durable if `error` is None. Called before the next `take`."""
+
+
+class Committer:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._ready: deque[Writer] = deque()
+        self._wakeup = trio.Event()
+        self.commits = 0
+
+    def schedule(self, writer: Writer) -> None:
+        """Have `writer.take` called for a coming batch. Once, until it has been."""
+        self._ready.append(writer)
+        self._wakeup.set()
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._wakeup.wait()
+            self._wakeup = trio.Event()
+            while batch := self._gather():
+                await self._commit(batch)
+
+    def _gather(self) -> list[tuple[Writer, Append]]:
+        batch: list[tuple[Writer, Append]] = []
+        size = 0
+        while self._ready and len(batch) < MAX_APPENDS and size < MAX_BYTES:
+            writer = self._ready.popleft()
+            if append := writer.take():
+                size += append.size
+                batch.append((writer, append))
+        return batch
+
+    async def _commit(self, batch: list[tuple[Writer, Append]]) -> None:
+        errors: Sequence[Exception | None]
+        try:
+            errors = await self._database.write(_write, [append for _, append in batch])
+            self.commits += 1
+        except Exception as error:
+            # Halving finds the append at fault. After an outage the outcome is unknown, so no retry.
+            if len(batch) > 1 and not isinstance(error, Unavailable):
+                await self._commit(batch[: len(batch) // 2])
+                await self._commit(batch[len(batch) // 2 :])
+                return
+            errors = [error] * len(batch)
+        for (writer, append), outcome in zip(batch, errors, strict=True):
+            writer.settle(append, outcome)
+
+
+async def _write(tx: Transaction, appends: list[Append]) -> list[Exception | None]:
+    existing = [append.head.session_id for append in appends if not append.new]
+    epochs = await heads.lock_epochs(tx, existing) if existing else {}
+    errors: list[Exception | None] = []
+    records: list[Record] = []
+    moved: list[Head] = []
+    steps: list[Step] = []
+    for append in appends:
+        head = append.head
+        if not append.new and epochs.get(head.session_id) != head.epoch:
+            errors.append(Conflict("session_fenced", "A newer owner has taken over this Session."))
+            continue
+        errors.append(None)
+        if append.new:
+            records.append(head)
+        else:
+            moved.append(head)
+        if append.entries:
+            records.append(events.to_row(head.session_id, append.entries))
+        records += append.records
+        steps += append.steps
+    if moved:
+        await heads.move(tx, moved)
+    await save(tx, records)
+    for step in steps:
+        await step(tx)
+    return errors

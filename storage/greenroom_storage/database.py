@@ -1,0 +1,123 @@
+"""The database as Trio code sees it. Each call crosses to the database thread once.
+
+A *query* is `async def query(tx, ...)`. It runs on that thread, so it may await only other
+queries and must not touch Trio's objects.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
+
+import trio
+from msgspec.structs import astuple
+
+from .bridge import Bridge, open_asyncio_loop
+from .drivers import Driver, Mode, Transaction
+from .errors import SetupError
+from .records import Record
+from .schema import FORMAT, FORMAT_VERSION, TABLES, Format
+from .table import Row
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Query = Callable[Concatenate[Transaction, P], Awaitable[T]]
+
+
+class Database:
+    def __init__(self, driver: Driver, bridge: Bridge) -> None:
+        self._driver = driver
+        self._bridge = bridge
+
+    async def read(self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Each statement sees the latest commit."""
+        return await self._run("read", lambda tx: query(tx, *args, **kwargs))
+
+    async def snapshot(self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """All statements see the same commit."""
+        return await self._run("snapshot", lambda tx: query(tx, *args, **kwargs))
+
+    async def write(self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """One transaction, durable on return. Cancellation waits for it, so the outcome is known."""
+        with trio.CancelScope(shield=True):
+            return await self._run("write", lambda tx: query(tx, *args, **kwargs))
+        raise AssertionError("unreachable: nothing cancels that scope")
+
+    async def ping(self) -> None:
+        await self._run("read", lambda tx: tx.fetch("SELECT 1"))
+
+    async def _run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
+        async def transact() -> T:
+            async with self._driver.transaction(mode) as tx:
+                return await query(tx)
+
+        return await self._bridge.call(transact())
+
+
+async def save(tx: Transaction, records: Iterable[Record]) -> None:
+    """Write records of any tables, with one statement for each table."""
+    rows: dict[type[Record], list[Row]] = {}
+    for record in records:
+        rows.setdefault(type(record), []).append(astuple(record))
+    for kind, values in rows.items():
+        await tx.execute_many(TABLES[kind].save, values)
+
+
+def sqlite_path(url: str) -> Path | None:
+    """The file that a `sqlite:///relative` or `sqlite:////absolute` URL names."""
+    path = url.removeprefix("sqlite:///")
+    return Path(path).expanduser() if path and path != url else None
+
+
+@asynccontextmanager
+async def open_database(url: str) -> AsyncIterator[Database]:
+    """Connect, and create the schema if the database is empty."""
+    driver = _driver_for(url)
+    async with open_asyncio_loop("greenroom-database") as loop:
+        bridge = Bridge(loop)
+        trio.lowlevel.add_instrument(bridge)
+        try:
+            database = Database(driver, bridge)
+            with trio.CancelScope(shield=True):
+                await bridge.call(driver.open())
+            await database.write(_admit_schema, driver)
+            yield database
+        finally:
+            with trio.CancelScope(shield=True):
+                await bridge.call(driver.close())
+            trio.lowlevel.remove_instrument(bridge)
+
+
+def _driver_for(url: str) -> Driver:
+    # Imported on demand, so that a start pays for one driver only.
+    if path := sqlite_path(url):
+        from .drivers.sqlite import SqliteDriver
+
+        return SqliteDriver(path)
+    if url.startswith(("postgresql://", "postgres://")):
+        from .drivers.postgres import PostgresDriver
+
+        return PostgresDriver(url)
+    raise SetupError("database_unusable", "The database URL must start with sqlite:/// or postgresql://.")
+
+
+async def _admit_schema(tx: Transaction, driver: Driver) -> None:
+    tables = {name for (name,) in await tx.fetch(driver.list_tables)}
+    if not tables:
+        for table in TABLES.values():
+            for statement in table.ddl(driver.column_types):
+                await tx.fetch(statement)
+        await save(tx, [Format(FORMAT_VERSION)])
+    elif FORMAT.name not in tables:
+        raise SetupError(
+            "database_foreign",
+            f"The database holds another program's tables, such as {min(tables)}. Choose an empty one.",
+        )
+    elif (found := FORMAT.first(await tx.fetch(FORMAT.select))) != Format(FORMAT_VERSION):
+        raise SetupError(
+            "database_format",
+            f"The database has format {found and found.version}, and this Greenroom reads format "
+            f"{FORMAT_VERSION}. Run the release that wrote it, or a later one.",
+        )
+    elif missing := {table.name for table in TABLES.values()} - tables:
+        raise SetupError("database_format", f"The database lacks the table {min(missing)}. Restore a backup.")

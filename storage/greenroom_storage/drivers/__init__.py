@@ -1,0 +1,47 @@
+"""What a driver offers. Everything here runs on the database thread's asyncio loop.
+
+Queries are written once, in PostgreSQL's spelling: `$1`, `= ANY($1)` with a list, `FOR UPDATE`,
+`GREATEST`, `LEAST`, and `{now}` for the database's clock in epoch milliseconds. Drivers turn
+their own errors into `Unavailable`, `Exhausted` and `Corrupt`.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Literal, Protocol
+
+from ..errors import Corrupt, Exhausted, Unavailable
+from ..table import Row
+
+Mode = Literal["read", "snapshot", "write"]
+
+
+class Transaction(Protocol):
+    async def fetch(self, sql: str, *args: Any) -> Sequence[Row]:
+        """Run one statement and return its rows, if it has any."""
+
+    async def execute_many(self, sql: str, rows: Sequence[Row]) -> None: ...
+
+
+class Driver(Protocol):
+    column_types: Mapping[type, str]
+    list_tables: str
+
+    async def open(self) -> None:
+        """Connect, as the only server on this database, or raise `SetupError`."""
+
+    async def close(self) -> None:
+        """Wait for running transactions, then disconnect. Safe after a failed `open`."""
+
+    def transaction(self, mode: Mode) -> AbstractAsyncContextManager[Transaction]: ...
+
+
+def unavailable(cause: Exception) -> Unavailable:
+    return Unavailable("storage_unavailable", f"The database did not answer ({cause}). Try again.")
+
+
+def disk_full() -> Exhausted:
+    return Exhausted("storage_full", "The server's disk is full. Free some space, then try again.")
+
+
+def constraint_violated(cause: Exception) -> Corrupt:
+    return Corrupt("constraint_violated", f"The database refused a write: {cause}")

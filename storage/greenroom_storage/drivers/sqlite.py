@@ -1,0 +1,129 @@
+"""SQLite in WAL mode: one writing connection that syncs every commit, and a few readers."""
+
+import asyncio
+import fcntl
+import functools
+import os
+import re
+import sqlite3
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import aiosqlite
+import msgspec
+
+from ..errors import SetupError
+from ..table import Row
+from . import Mode, Transaction, constraint_violated, disk_full, unavailable
+
+READERS = 4
+WAL_LIMIT = 64 * 2**20  # what the WAL shrinks back to after a large write
+
+_SPELLINGS = [
+    (r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))"),
+    (r"\$(\d+)", r"?\1"),
+    (r" FOR UPDATE", ""),  # the single writer already excludes everyone
+    (r"\bGREATEST\(", "MAX("),
+    (r"\bLEAST\(", "MIN("),
+    (r"\{now\}", "CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"),
+]
+
+
+@functools.lru_cache(maxsize=1024)
+def _translate(sql: str) -> str:
+    for pattern, replacement in _SPELLINGS:
+        sql = re.sub(pattern, replacement, sql)
+    return sql
+
+
+class SqliteTransaction:
+    def __init__(self, connection: aiosqlite.Connection) -> None:
+        self._connection = connection
+
+    async def fetch(self, sql: str, *args: Any) -> Sequence[Row]:
+        values = [msgspec.json.encode(arg).decode() if isinstance(arg, list) else arg for arg in args]
+        return cast(list[Row], await self._connection.execute_fetchall(_translate(sql), values))
+
+    async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
+        await self._connection.executemany(_translate(sql), rows)
+
+
+class SqliteDriver:
+    column_types: Mapping[type, str] = {str: "TEXT", int: "INTEGER", bool: "INTEGER", bytes: "BLOB"}
+    list_tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._opened = AsyncExitStack()
+        self._writer: asyncio.LifoQueue[aiosqlite.Connection] = asyncio.LifoQueue()
+        self._readers: asyncio.LifoQueue[aiosqlite.Connection] = asyncio.LifoQueue()
+
+    async def open(self) -> None:
+        try:
+            self._lock_file()
+            # Auto-vacuum gives a collected Session's pages back to the file system.
+            await self._connect(
+                self._writer,
+                "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                f"PRAGMA journal_size_limit = {WAL_LIMIT};",
+            )
+            for _ in range(READERS):
+                await self._connect(self._readers, "PRAGMA query_only = ON;")
+        except (OSError, sqlite3.Error) as error:
+            raise SetupError(
+                "database_unusable", f"Cannot open the database {self._path}: {error}."
+            ) from error
+
+    def _lock_file(self) -> None:
+        path = self._path.resolve()
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = os.open(f"{path}.lock", os.O_CREAT | os.O_RDWR, 0o600)
+        self._opened.callback(os.close, lock)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SetupError(
+                "database_in_use",
+                f"Another Greenroom server is using {self._path}. Stop it, or choose another --data-dir.",
+            ) from None
+        path.touch(mode=0o600)
+
+    async def _connect(self, pool: asyncio.LifoQueue[aiosqlite.Connection], pragmas: str) -> None:
+        connection = await aiosqlite.connect(self._path, isolation_level=None, cached_statements=256)
+
+        async def close_when_idle() -> None:
+            await (await pool.get()).close()
+
+        pool.put_nowait(connection)
+        self._opened.push_async_callback(close_when_idle)
+        await connection.executescript(pragmas)
+
+    async def close(self) -> None:
+        await self._opened.aclose()
+
+    @asynccontextmanager
+    async def transaction(self, mode: Mode) -> AsyncIterator[Transaction]:
+        pool = self._writer if mode == "write" else self._readers
+        connection = await pool.get()
+        try:
+            try:
+                if mode != "read":
+                    await connection.execute_fetchall("BEGIN IMMEDIATE" if mode == "write" else "BEGIN")
+                yield SqliteTransaction(connection)
+                if mode != "read":
+                    await connection.commit()
+            finally:
+                if connection.in_transaction:
+                    await connection.rollback()
+        except sqlite3.IntegrityError as error:
+            raise constraint_violated(error) from error
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_ERROR:  # a fault in our SQL
+                raise
+            raise (
+                disk_full() if error.sqlite_errorcode == sqlite3.SQLITE_FULL else unavailable(error)
+            ) from error
+        finally:
+            pool.put_nowait(connection)

@@ -1,0 +1,1 @@
+"""Every SQL statement, written once for both databases and grouped by subject."""

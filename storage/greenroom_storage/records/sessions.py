@@ -1,0 +1,129 @@
+"""A Session and what happens in it."""
+
+from typing import Literal
+
+import msgspec
+
+from . import Record
+from .access import Role
+
+SessionStatus = Literal["active", "closed", "archived", "deleted"]
+TurnStatus = Literal["running", "cancelling", "completed", "failed", "cancelled"]
+ActionState = Literal["requested", "decided", "expired", "cancelled"]
+ActionKind = Literal["permission", "question"]
+ApprovalMode = Literal["default", "auto-edit", "yolo"]
+EnvironmentState = Literal["starting", "ready", "failed"]
+OperationType = Literal[
+    "create_session",
+    "submit_input",
+    "cancel",
+    "action_response",
+    "rename",
+    "close",
+    "archive",
+    "unarchive",
+    "delete",
+]
+
+
+class Session(Record, frozen=True):
+    id: str
+    tenant: str
+    creator: str
+    audience: str  # who may list it: see `audience_of`
+    agent_id: str
+    approval_mode: ApprovalMode
+    created_at: int
+    updated_at: int
+    status: SessionStatus = "active"
+    shown_status: Literal["active", "closed", "archived"] = "active"  # replays after deletion show it
+    title: str | None = None
+    folded_title: str = ""  # case-folded here, because the databases fold differently
+    workspace_id: str | None = None
+    pinned_root: str | None = None  # set when the Workspace is "wherever the server was started"
+    cwd_relative: str = "."
+    latest_turn_id: str | None = None
+    agent_state: str | None = None  # the agent's own handle for resuming
+    deleted_at: int | None = None
+    collected: bool = False
+
+
+def audience_of(workspace_id: str | None, creator: str) -> str:
+    """One indexable value for "everyone granted this Workspace" or "this actor alone"."""
+    return f"actor:{creator}" if workspace_id is None else f"workspace:{workspace_id}"
+
+
+class Head(Record, frozen=True):
+    """Where a Session's event log and its projection stand, and who may move them."""
+
+    session_id: str
+    epoch: int
+    last_sequence: int = 0
+    covered_sequence: int = 0
+    projection_version: int = 1
+    replay_floor: int = 0
+    active_sequence: int | None = None  # `turn.accepted` of the unfinished Turn
+
+
+class Turn(Record, frozen=True):
+    session_id: str
+    id: str
+    actor: str
+    status: TurnStatus
+    accepted_sequence: int
+    created_at: int
+    completed_at: int | None = None
+    error_code: str | None = None
+    environment: EnvironmentState | None = None
+    environment_error: str | None = None
+    action_id: str | None = None  # the one Action that waits for an answer
+
+    @property
+    def finished(self) -> bool:
+        return self.completed_at is not None
+
+
+class Action(Record, frozen=True):
+    session_id: str
+    id: str
+    turn_id: str
+    kind: ActionKind
+    state: ActionState
+    call_id: str
+    tool_name: str
+    tool_kind: str
+    title: str
+    options: bytes  # JSON: [{id, label}]
+    preview: str
+    input_size: int
+    resource_id: str  # the whole input
+    created_at: int
+    expires_at: int
+    option_id: str | None = None
+    decided_by: str | None = None
+    decided_at: int | None = None
+
+
+class Operation(Record, frozen=True):
+    """An admitted command. Its key and digest are what makes a retry a replay."""
+
+    id: str
+    tenant: str
+    actor: str
+    type: OperationType
+    idempotency_key: str
+    digest: str
+    session_id: str
+    created_at: int
+    turn_id: str | None = None
+    action_id: str | None = None
+
+
+class Summary(msgspec.Struct, frozen=True):
+    """All that a Session's views show."""
+
+    session: Session
+    head: Head
+    turn: Turn | None  # the latest by admission, in any status
+    granted: Role | None  # to the actor who asked, on the Session's Workspace
+    creator_granted: Role | None
