@@ -1,0 +1,23 @@
+"""What an operator can tune about the actors. Durations are in seconds."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .supervision.supervisor import RestartPolicy
+
+
+@dataclass(frozen=True)
+class Options:
+    data_dir: Path
+    private_paths: tuple[Path, ...] = ()  # hidden from sandboxes, like the data directory
+    signed_mode: bool = False  # a signing key lets its holder act as any actor
+    action_timeout: float = 24 * 3600
+    idle_timeout: float = 60
+    deletion_grace: float = 24 * 3600
+    recheck_interval: float = 5
+    replay_floor_interval: float | None = None  # None: floors stay where they are
+    restarts: RestartPolicy = field(default_factory=RestartPolicy)
+
+    def session_dir(self, session_id: str) -> Path:
+        """Holds a Session's private files. It is removed when the Session is collected."""
+        return self.data_dir / "sessions" / session_id

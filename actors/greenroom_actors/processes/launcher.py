@@ -1,0 +1,101 @@
+"""The one way that the server starts a program: scrubbed environment, sandbox, and nothing left behind."""
+
+import os
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import trio
+
+from greenroom_storage.errors import Conflict
+
+from ..options import Options
+from . import sandbox
+from .policy import Place, ProcessPolicy
+
+SAFE_VARIABLES = ("PATH", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "SHELL")
+STOP_TIMEOUT = 5.0
+
+_KEEPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")))
+
+
+class Launcher:
+    def __init__(
+        self, options: Options, workspaces: Sequence[Path], shared: Callable[[], Awaitable[bool]]
+    ) -> None:
+        self._options = options
+        self._hidden = [options.data_dir, *options.private_paths, *workspaces]
+        self._shared = shared
+
+    async def place(self, session_id: str, root: Path, cwd: Path, policy: ProcessPolicy) -> Place:
+        sandboxed = await self._shared() if policy.sandbox is None else policy.sandbox
+        home = self._options.session_dir(session_id) / "home" if sandboxed else Path.home()
+
+        def prepare() -> None:
+            if sandboxed and (reason := sandbox.why_unusable()):
+                raise Conflict(
+                    "sandbox_unavailable",
+                    f"This agent must run in a sandbox, but {reason}. Or give it `sandbox = false`.",
+                )
+            if not cwd.is_dir():
+                raise Conflict("workspace_unavailable", "The Session's directory no longer exists.")
+            if sandboxed:
+                home.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+        await trio.to_thread.run_sync(prepare)
+        return Place(policy, root, cwd, home, sandboxed)
+
+    def environment(self, place: Place) -> dict[str, str]:
+        passed = {
+            name: os.environ[name] for name in (*SAFE_VARIABLES, *place.policy.pass_env) if name in os.environ
+        }
+        return {"HOME": str(place.home), "TERM": "dumb", **passed, **place.policy.env}
+
+    @asynccontextmanager
+    async def launch(
+        self,
+        argv: Sequence[str],
+        place: Place,
+        *,
+        env: Mapping[str, str] | None = None,
+        stdin: bool = False,
+        network: bool = False,
+    ) -> AsyncIterator[trio.Process]:
+        """The process's pipes reach their end once it exits, since its descendants are then ended.
+
+        Leaving the block ends them all, and so does the server's death. A signal shows as exit code 128 + n.
+        """
+        if place.sandboxed:
+            network = network or place.policy.network
+            prefix = await trio.to_thread.run_sync(
+                lambda: sandbox.command_prefix(place, self._hidden, network=network)
+            )
+            argv = [*prefix, *argv]
+        theirs, ours = os.pipe()
+        try:
+            process = await trio.lowlevel.open_process(
+                [*_KEEPER, str(theirs), *argv],
+                cwd=place.cwd,
+                env={**self.environment(place), **(env or {})},
+                stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=[theirs],
+                start_new_session=True,  # Ctrl-C is for the server, which then stops things in order
+            )
+        except BaseException:
+            os.close(ours)
+            raise
+        finally:
+            os.close(theirs)
+        try:
+            yield process
+        finally:
+            os.close(ours)
+            with trio.move_on_after(STOP_TIMEOUT, shield=True):
+                for pipe in process.stdin, process.stdout, process.stderr:
+                    if pipe is not None:
+                        await pipe.aclose()
+                await process.wait()

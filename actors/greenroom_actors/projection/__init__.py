@@ -1,0 +1,1 @@
+"""The event log folded into Items, and pages of them."""

@@ -1,0 +1,166 @@
+"""The Session actor: a Session's only writer.
+
+It takes one command at a time and answers once the result is on disk. Its Turn and its
+materializer are child tasks. Any fault ends all three; the successor starts from the database.
+"""
+
+import trio
+
+from greenroom_storage.errors import Conflict, GreenroomError, NotFound
+from greenroom_storage.queries import turns
+from greenroom_storage.records.sessions import Operation
+from greenroom_storage.values import now_ms
+
+from ..supervision.mailbox import Letter, Mailbox
+from . import commands
+from .approvals import action_not_found, refusal_of
+from .feed import Feed
+from .lifecycle import move_for, session_not_found
+from .log import session_restarting
+from .materializer import Coverage, Materializer
+from .state import SessionState
+from .turn import RunningTurn
+
+
+def turn_not_found() -> NotFound:
+    return NotFound("turn_not_found", "This Session has no such Turn.")
+
+
+class SessionActor:
+    def __init__(
+        self, state: SessionState, mailbox: Mailbox[commands.Command], feed: Feed, coverage: Coverage
+    ) -> None:
+        self._state = state
+        self._log = state.log
+        self._context = state.context
+        self._mailbox = mailbox
+        self._coverage = coverage
+        self._materializer = Materializer(state.context.database, state.log, feed, coverage)
+        self._running: RunningTurn | None = None
+        state.on_events = self._materializer.notice
+
+    async def run(self) -> None:
+        """Returns when idle or when the mailbox closes, with everything committed and projected."""
+        try:
+            async with trio.open_nursery() as self._nursery:
+                self._nursery.start_soon(self._log.wait_broken)
+                self._nursery.start_soon(self._materializer.run)
+                while letter := await self._next_letter():
+                    await self._answer(letter)
+                await self._wind_down()
+                self._nursery.cancel_scope.cancel()
+        finally:
+            self._log.close()
+
+    async def _next_letter(self) -> Letter[commands.Command] | None:
+        while True:
+            # An actor with nothing to do is kept for the next Turn, if there can be one.
+            expects_more = self._state.session.status == "active"
+            with trio.move_on_after(self._context.options.idle_timeout * expects_more):
+                return await self._mailbox.receive()
+            if not self._state.active_turn:
+                return None
+
+    async def _wind_down(self) -> None:
+        if self._running:
+            self._running.stop()
+            await self._running.ended.wait()
+        await self._log.wait_durable()
+        await self._coverage.wait_for(self._log.last_sequence)
+
+    async def _answer(self, letter: Letter[commands.Command]) -> None:
+        try:
+            try:
+                await self._carry_out(letter.message)
+            except GreenroomError as refusal:
+                letter.answer(refusal)
+            await self._log.wait_durable()
+            letter.answer()
+        except GreenroomError as failure:
+            letter.answer(failure)
+            raise
+        finally:
+            letter.answer(session_restarting())
+
+    async def _carry_out(self, command: commands.Command) -> None:
+        """Each handler refuses before it changes anything."""
+        if self._state.session.status == "deleted":
+            raise session_not_found()
+        match command:
+            case commands.Create(operation, texts):
+                self._state.change_session()
+                self._log.emit("session.created", None, {"sessionId": operation.session_id})
+                if texts:
+                    self._submit(operation, texts)
+            case commands.Submit(operation, texts):
+                self._submit(operation, texts)
+            case commands.Cancel(operation):
+                await self._cancel(operation)
+            case commands.Respond(operation, answer):
+                await self._respond(operation, answer)
+            case commands.Rename(operation, title):
+                self._rename(operation, title)
+            case commands.Transition(operation):
+                self._transition(operation)
+            case commands.Rebuild():
+                await self._materializer.rebuild()
+                return
+        self._log.save(operation)
+
+    def _submit(self, operation: Operation, texts: list[str]) -> None:
+        session = self._state.session
+        if session.status != "active":
+            raise Conflict("session_not_active", f"The Session is {session.status}. Start a new one.")
+        self._refuse_during_turn()
+        assert operation.turn_id is not None
+        agent = self._context.catalog.agents[session.agent_id]
+        turn = self._state.begin_turn(operation.turn_id, operation.actor, texts)
+        self._running = RunningTurn(self._state, self._coverage, turn, agent, texts)
+        self._nursery.start_soon(self._running.run)
+
+    async def _cancel(self, operation: Operation) -> None:
+        assert operation.turn_id is not None
+        turn = self._state.active_turn
+        if turn is None or turn.id != operation.turn_id:
+            if not await self._context.database.read(turns.get, operation.session_id, operation.turn_id):
+                raise turn_not_found()
+        elif turn.status != "cancelling":
+            assert self._running is not None
+            self._state.change_turn(status="cancelling")
+            self._log.emit("turn.cancel.requested", turn.id, {"turnId": turn.id})
+            self._running.stop()
+
+    async def _respond(self, operation: Operation, answer: commands.Answer) -> None:
+        assert operation.action_id is not None
+        if self._state.session.status != "active":
+            raise Conflict("session_inactive", f"The Session is {self._state.session.status}.")
+        action = self._state.action
+        if action is None or action.id != operation.action_id:
+            await self._log.wait_durable()
+            action = await self._context.database.read(
+                turns.get_action, operation.session_id, operation.action_id
+            )
+            if action is None or action.state == "requested":  # asked after this command came
+                raise action_not_found()
+        if refusal := refusal_of(action, answer):
+            raise refusal
+        assert self._running is not None
+        self._running.approvals.decide(answer.option_id, operation.actor)
+
+    def _rename(self, operation: Operation, title: str) -> None:
+        requested, updated = move_for("rename", self._state.session.status).events
+        self._state.change_session(title=title, folded_title=title.casefold())
+        self._log.emit(requested, None, {"sessionId": operation.session_id})
+        self._log.emit(updated, None, {"sessionId": operation.session_id, "metadata": {"title": title}})
+
+    def _transition(self, operation: Operation) -> None:
+        move = move_for(operation.type, self._state.session.status)
+        self._refuse_during_turn()
+        also = {"deleted_at": now_ms()} if move.target == "deleted" else {"shown_status": move.target}
+        self._state.change_session(status=move.target, **also)
+        for event in move.events:
+            self._log.emit(event, None, {"sessionId": operation.session_id, "operationId": operation.id})
+
+    def _refuse_during_turn(self) -> None:
+        if turn := self._state.active_turn:
+            raise Conflict("turn_active", f"Turn {turn.id} is still running. Wait for it, or cancel it.")

@@ -1,0 +1,49 @@
+"""What a Session actor can be asked to do. Plain values, already authorized and validated."""
+
+import msgspec
+
+from greenroom_storage.records.sessions import ActionKind, Operation
+
+
+class Create(msgspec.Struct, frozen=True, tag=True):
+    operation: Operation
+    texts: list[str]
+
+
+class Submit(msgspec.Struct, frozen=True, tag=True):
+    operation: Operation
+    texts: list[str]
+
+
+class Cancel(msgspec.Struct, frozen=True, tag=True):
+    operation: Operation
+
+
+class Answer(msgspec.Struct, frozen=True):
+    kind: ActionKind
+    option_id: str
+    input_revision: int
+    policy_revision: str
+
+
+class Respond(msgspec.Struct, frozen=True, tag=True):
+    operation: Operation
+    answer: Answer
+
+
+class Rename(msgspec.Struct, frozen=True, tag=True):
+    operation: Operation
+    title: str
+
+
+class Transition(msgspec.Struct, frozen=True, tag=True):
+    """Close, archive, unarchive or delete: the Operation's type says which."""
+
+    operation: Operation
+
+
+class Rebuild(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+Command = Create | Submit | Cancel | Respond | Rename | Transition | Rebuild

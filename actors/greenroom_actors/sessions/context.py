@@ -1,0 +1,25 @@
+"""What the node lends to every Session actor."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from greenroom_storage.committer import Committer
+from greenroom_storage.database import Database
+from greenroom_storage.records.sessions import Session, Turn
+
+from ..catalog import Catalog
+from ..options import Options
+from ..processes.launcher import Launcher
+
+Listener = Callable[[Session, Turn | None], None]
+"""Told of each commit that changed a Session's summary, with the Turn if that changed. Must not block."""
+
+
+@dataclass(frozen=True)
+class Context:
+    database: Database
+    committer: Committer
+    catalog: Catalog
+    options: Options
+    launcher: Launcher
+    listeners: set[Listener] = field(default_factory=set)

@@ -1,0 +1,149 @@
+"""The owner's end of a Session's event log: it numbers events and queues them for the committer.
+
+Everything queued between two `await`s lands in one transaction. After a failed commit the numbers
+already given out are worthless, so the log is broken for good and its actor restarts from the database.
+"""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import trio
+from msgspec.structs import replace
+
+from greenroom_storage.committer import Append, Committer, Step
+from greenroom_storage.errors import Unavailable
+from greenroom_storage.records import Record
+from greenroom_storage.records.events import Deltas, Entry, Event, PartType
+from greenroom_storage.records.sessions import Head
+from greenroom_storage.values import now_ms
+
+from ..supervision.signals import Signal
+
+# A producer parks at either bound. That caps memory, and hands the GIL to the database threads.
+MAX_PENDING_EVENTS = 512
+MAX_PENDING_SIZE = 256 * 2**10
+
+
+class Log:
+    def __init__(
+        self, head: Head, committer: Committer, on_commit: Callable[[Append], None], *, new: bool = False
+    ) -> None:
+        self.head = head  # as it will stand, but for `last_sequence`
+        self.last_sequence = head.last_sequence
+        self.new = new
+        self._committer = committer
+        self._on_commit = on_commit
+        self._entries: list[Entry] = []
+        self._records: list[Record] = []
+        self._steps: list[Step] = []
+        self._size = 0
+        self._part: Deltas | None = None  # the last entry, if the next delta could continue its Part
+        self._scheduled = False
+        self._taken = self._durable = 0  # appends so far
+        self._progress = Signal()
+        self._failure: Exception | None = None
+        self._broken = trio.Event()
+
+    @property
+    def full(self) -> bool:
+        pending = self.last_sequence - self.head.last_sequence
+        return pending >= MAX_PENDING_EVENTS or self._size >= MAX_PENDING_SIZE
+
+    def emit(
+        self, type: str, turn_id: str | None = None, data: dict[str, Any] | None = None, size: int = 0
+    ) -> int:
+        """Queue an event; returns its sequence. `data` must be clean JSON; give `size` if it is large."""
+        self.last_sequence += 1
+        self._entries.append(Event(self.last_sequence, now_ms(), type, turn_id, data or {}))
+        self._size += size
+        self._part = None
+        self._schedule()
+        return self.last_sequence
+
+    def emit_delta(self, turn_id: str, part_type: PartType, text: str) -> None:
+        self.last_sequence += 1
+        self._size += len(text)
+        part = self._part
+        if part is not None and part.part_type == part_type:
+            if self._entries:
+                part.texts.append(text)
+                return
+            part_sequence = part.part_sequence
+        else:
+            part_sequence = self.last_sequence
+        self._part = Deltas(self.last_sequence, now_ms(), part_type, turn_id, part_sequence, [text])
+        self._entries.append(self._part)
+        self._schedule()
+
+    def save(self, *records: Record) -> None:
+        self._records += records
+        self._schedule()
+
+    def run_step(self, step: Step) -> None:
+        """Have a query run in the same transaction. If it raises, the log breaks."""
+        self._steps.append(step)
+        self._schedule()
+
+    def move_head(self, **fields: int | None) -> None:
+        self.head = replace(self.head, **fields)
+        self._schedule()
+
+    async def wait_room(self) -> None:
+        while self.full:
+            await self._wait_progress()
+
+    async def wait_durable(self) -> None:
+        """Return once all that is queued by now is on disk. Cancelling this withdraws nothing."""
+        target = self._taken + self._scheduled
+        while self._durable < target:
+            await self._wait_progress()
+
+    async def wait_broken(self) -> NoReturn:
+        await self._broken.wait()
+        assert self._failure is not None
+        raise self._failure
+
+    def close(self) -> None:
+        """Drop what the committer has not taken yet."""
+        self._break(session_restarting())
+
+    async def _wait_progress(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+        await self._progress.wait()
+
+    def _schedule(self) -> None:
+        if not self._scheduled:
+            self._scheduled = True
+            self._committer.schedule(self)
+
+    def _break(self, error: Exception) -> None:
+        self._failure = self._failure or error
+        self._broken.set()
+        self._progress.notify()
+
+    def take(self) -> Append | None:
+        if self._failure is not None:
+            return None
+        self.head = replace(self.head, last_sequence=self.last_sequence)
+        append = Append(self.head, self._entries, self._records, self._steps, self.new, self._size)
+        self._entries, self._records, self._steps, self._size = [], [], [], 0
+        self.new = self._scheduled = False
+        self._taken += 1
+        self._progress.notify()
+        return append
+
+    def settle(self, append: Append, error: Exception | None) -> None:
+        if error is None:
+            self._durable += 1
+            self._progress.notify()
+            try:
+                self._on_commit(append)
+            except Exception as fault:  # one Session's, so it must not reach the committer
+                error = fault
+        if error is not None:
+            self._break(error)
+
+
+def session_restarting() -> Unavailable:
+    return Unavailable("session_restarting", "The Session is restarting. Send the request again.")

@@ -1,0 +1,135 @@
+"""A Session as its owner knows it: ahead of the disk by whatever the log still holds.
+
+Each method changes the records and queues the matching events in one go, so they commit together.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from greenroom_storage.committer import Append
+from greenroom_storage.drivers import Transaction
+from greenroom_storage.queries import heads, sessions, turns
+from greenroom_storage.records.events import Entry, Event
+from greenroom_storage.records.sessions import Action, ActionState, Head, Session, Turn, TurnStatus
+from greenroom_storage.values import now_ms
+
+from ..projection.ids import input_item_id
+from .context import Context
+from .feed import Batch, Feed
+from .log import Log
+
+INTERRUPTED = {
+    "code": "turn_interrupted",
+    "message": "The server stopped during this Turn. Its output so far is kept; send a new message to go on.",
+}
+
+
+class SessionState:
+    def __init__(
+        self,
+        context: Context,
+        feed: Feed,
+        session: Session,
+        head: Head | None = None,
+        turn: Turn | None = None,
+        action: Action | None = None,
+    ) -> None:
+        """Without a `head` the Session is new, and exists once something is committed."""
+        self.context = context
+        self.session = session
+        self.turn = turn  # the latest
+        self.action = action  # the one that waits for an answer
+        self.log = Log(head or Head(session.id, 1), context.committer, self._committed, new=head is None)
+        self.on_events: Callable[[Sequence[Entry]], None] = lambda entries: None
+        self._feed = feed
+        feed.advance(self.log.last_sequence, deleted=session.status == "deleted")
+
+    @classmethod
+    async def claim(cls, context: Context, feed: Feed) -> "SessionState | None":
+        """Become the owner, and end the Turn that the last one left. None if there is no such Session."""
+        loaded = await context.database.write(_claim, feed.session_id)
+        if loaded is None:
+            return None
+        state = cls(context, feed, *loaded)
+        if state.active_turn:
+            state.interrupt_turn()
+        return state
+
+    @property
+    def active_turn(self) -> Turn | None:
+        return self.turn if self.turn and not self.turn.finished else None
+
+    def change_session(self, **fields: Any) -> None:
+        self.session = replace(self.session, updated_at=now_ms(), **fields)
+        self.log.save(self.session)
+
+    def change_turn(self, **fields: Any) -> Turn:
+        assert self.turn is not None
+        self.turn = replace(self.turn, **fields)
+        self.log.save(self.turn)
+        return self.turn
+
+    def begin_turn(self, turn_id: str, actor: str, texts: list[str]) -> Turn:
+        blocks = [{"type": "text", "text": text} for text in texts]
+        data = {"turnId": turn_id, "itemId": input_item_id(turn_id), "input": blocks}
+        sequence = self.log.emit("turn.accepted", turn_id, data, size=sum(map(len, texts)))
+        self.log.emit("turn.started", turn_id, {"turnId": turn_id})
+        self.log.move_head(active_sequence=sequence)
+        self.turn = Turn(self.session.id, turn_id, actor, "running", sequence, now_ms())
+        self.log.save(self.turn)
+        self.change_session(latest_turn_id=turn_id)
+        return self.turn
+
+    def end_turn(self, status: TurnStatus, data: dict[str, Any]) -> None:
+        """The one place that writes a Turn's terminal event. A requested cancel beats any other ending."""
+        assert self.active_turn is not None
+        if self.active_turn.status == "cancelling":
+            status, data = "cancelled", {"stopReason": "cancelled"}
+        if self.action:
+            self.close_action("cancelled")
+        turn = self.change_turn(status=status, completed_at=now_ms(), error_code=data.get("code"))
+        self.log.emit(f"turn.{status}", turn.id, data)
+        self.log.move_head(active_sequence=None)
+        self.change_session()
+
+    def interrupt_turn(self) -> None:
+        self.end_turn("failed", INTERRUPTED)
+
+    def open_action(self, action: Action) -> None:
+        self.action = action
+        self._record_action(action)
+
+    def close_action(self, state: ActionState, **fields: Any) -> Action:
+        assert self.action is not None
+        action, self.action = replace(self.action, state=state, **fields), None
+        self._record_action(action)
+        return action
+
+    def _record_action(self, action: Action) -> None:
+        self.log.save(action)
+        self.log.emit("action.updated", None, {"actionId": action.id, "state": action.state})
+        self.change_turn(action_id=self.action and self.action.id)
+
+    def _committed(self, append: Append) -> None:
+        if append.entries:
+            last = append.entries[-1]
+            deleted = isinstance(last, Event) and last.type == "session.deleted"
+            self._feed.publish(Batch(self.session.id, append.entries, append.size), deleted=deleted)
+            self.on_events(append.entries)
+        if changed := [record for record in append.records if isinstance(record, Session | Turn)]:
+            latest = {record.id: record for record in changed if isinstance(record, Turn)}
+            turns_changed: list[Turn | None] = [*latest.values()] or [None]
+            for listener in self.context.listeners:
+                for turn in turns_changed:
+                    listener(self.session, turn)
+
+
+async def _claim(tx: Transaction, session_id: str) -> tuple[Session, Head, Turn | None, Action | None] | None:
+    await heads.claim(tx, session_id)
+    if (summary := await sessions.get(tx, "", session_id)) is None:
+        return None
+    action_id = summary.turn and summary.turn.action_id
+    action = await turns.get_action(tx, session_id, action_id) if action_id else None
+    return summary.session, summary.head, summary.turn, action

@@ -1,0 +1,220 @@
+"""A Turn while its agent runs: everything an agent of any kind can see and do.
+
+It runs as a child task of the Session actor and writes to the log directly, so a token
+passes through no mailbox. After the terminal event every write is refused.
+"""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from greenroom_storage.errors import Conflict, GreenroomError
+from greenroom_storage.records.events import PartType
+from greenroom_storage.records.sessions import EnvironmentState, Turn
+from greenroom_storage.values import clean_text, clip_text
+
+from ..catalog import Agent, stricter
+from ..diagnostics import logger
+from ..processes.policy import Place
+from ..projection.fold import RECONCILED
+from ..projection.ids import tool_item_id
+from ..supervision.supervisor import sole_error
+from .approvals import ALLOW, DENY, SKIP, Approvals, Option, needs_approval
+from .history import History, Messages, read_messages
+from .materializer import Coverage
+from .state import SessionState
+from .tool_calls import OUTPUT_LIMIT, ToolCall, event_data, label
+
+MAX_DELTA = 32 * 2**10  # characters; longer text becomes several deltas
+MAX_MESSAGE = 2048
+YIELD_INTERVAL = 0.001
+
+_ENVIRONMENT_EVENTS = {
+    "starting": "environment.provisioning",
+    "ready": "environment.ready",
+    "failed": "environment.failed",
+}
+
+
+class RunningTurn:
+    def __init__(
+        self, state: SessionState, coverage: Coverage, turn: Turn, agent: Agent, texts: list[str]
+    ) -> None:
+        self.id = turn.id
+        self.actor = turn.actor
+        self.texts = texts
+        self.agent = agent
+        self.state = state
+        self.approval_mode = stricter(state.session.approval_mode, agent.approval_mode)
+        self.approvals = Approvals(state, turn.id)
+        self.history = History(self.read_history)
+        self.ended = trio.Event()
+        self._log = state.log
+        self._coverage = coverage
+        self._accepted_sequence = turn.accepted_sequence
+        self._scope = trio.CancelScope()
+        self._open = True
+        self._half: tuple[PartType, str] | None = None  # a high surrogate that waits for its partner
+        self._round_start: int | None = None  # the first delta since the agent last did something else
+        self._tool_calls: set[str] = set()
+        self._yield_at = 0.0
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.texts)
+
+    @property
+    def root(self) -> Path:
+        """The Session's Workspace or, if it has none, its private scratch directory."""
+        session, context = self.state.session, self.state.context
+        if session.workspace_id is not None:
+            return Path(session.pinned_root or context.catalog.workspaces[session.workspace_id].path)
+        scratch = context.options.session_dir(session.id) / "scratch"
+        scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return scratch
+
+    @property
+    def cwd(self) -> Path:
+        return self.root / self.state.session.cwd_relative
+
+    async def place(self) -> Place:
+        """Where this Turn's processes run. Refuses if they need a sandbox and there is none."""
+        launcher = self.state.context.launcher
+        return await launcher.place(self.state.session.id, self.root, self.cwd, self.agent.processes)
+
+    async def run(self) -> None:
+        """Run the agent and end the Turn, however that goes. If the actor crashes, its successor ends it."""
+        try:
+            await self._run_agent()
+        finally:
+            self._open = False
+            self.ended.set()
+
+    async def _run_agent(self) -> None:
+        await self._log.wait_durable()
+        try:
+            with self._scope:
+                await trio.lowlevel.checkpoint_if_cancelled()
+                stop_reason = await self.agent.runner(self)
+        except (Exception, SystemExit, BaseExceptionGroup) as error:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            self._flush_half()
+            self.state.end_turn("failed", self._describe(sole_error(error)))
+            return
+        self._flush_half()
+        if self._scope.cancelled_caught:
+            self.state.interrupt_turn()
+        else:
+            self.state.end_turn("completed", {"stopReason": label(stop_reason or "end_turn")})
+
+    def stop(self) -> None:
+        """Cancel the agent. The Turn ends as interrupted, unless it is `cancelling`."""
+        self.approvals.withdraw()
+        self._scope.cancel()
+
+    def _describe(self, error: BaseException) -> dict[str, str]:
+        where = {"session": self.state.session.id, "turn": self.id, "agent": self.agent.id}
+        if isinstance(error, GreenroomError):
+            logger.warning("turn failed", code=error.code, reason=error.message, **where)
+            return {"code": label(error.code), "message": clip_text(clean_text(error.message), MAX_MESSAGE)}
+        # An exception's text may hold secrets, so viewers get its type only.
+        logger.error("agent raised", exc_info=error, **where)
+        message = f"The agent raised {type(error).__name__}. The server's log has the traceback."
+        return {"code": "agent_error", "message": message}
+
+    async def write(self, part_type: PartType, text: str) -> None:
+        """Queue text or reasoning. Waits only while the log is full."""
+        if self._half or not text.isascii() or "\0" in text:
+            text = self._clean(part_type, text)
+        if len(text) > MAX_DELTA:
+            half, self._half = self._half, None
+            for start in range(0, len(text), MAX_DELTA):
+                await self.write(part_type, text[start : start + MAX_DELTA])
+            self._half = half
+            return
+        if text:
+            self._emit_delta(part_type, text)
+        # A checkpoint for every token would cost more than the token does.
+        if self._log.full or time.monotonic() > self._yield_at:
+            await self._pace()
+
+    async def _pace(self) -> None:
+        if self._log.full:
+            await self._log.wait_room()
+        else:
+            await trio.lowlevel.checkpoint()
+        self._yield_at = time.monotonic() + YIELD_INTERVAL
+
+    def _clean(self, part_type: PartType, text: str) -> str:
+        if self._half and self._half[0] == part_type:
+            text, self._half = self._half[1] + text, None
+        self._flush_half()
+        if "\ud800" <= text[-1:] <= "\udbff":
+            text, self._half = text[:-1], (part_type, text[-1])
+        return clean_text(text)
+
+    def _flush_half(self) -> None:
+        if self._half:
+            (part_type, half), self._half = self._half, None
+            self._emit_delta(part_type, clean_text(half))
+
+    def _emit_delta(self, part_type: PartType, text: str) -> None:
+        if not self._open:
+            raise turn_ended()
+        self._log.emit_delta(self.id, part_type, text)
+        if self._round_start is None:
+            self._round_start = self._log.last_sequence
+
+    def emit(self, type: str, data: dict[str, Any], size: int = 0) -> None:
+        """Queue an event of this Turn. `data` must be clean JSON."""
+        if not self._open:
+            raise turn_ended()
+        self._flush_half()
+        self._round_start = None
+        self._log.emit(type, self.id, data, size)
+
+    async def retract(self) -> None:
+        """Withdraw the text and reasoning since the Turn's last other event, such as a tool call."""
+        self._half = None
+        if self._round_start is not None:
+            withdrawn = {"fromSequence": self._round_start, "throughSequence": self._log.last_sequence}
+            self.emit(RECONCILED, {"turnId": self.id, **withdrawn})
+        await self._pace()
+
+    async def report(self, call: ToolCall) -> None:
+        """Show a tool call, or what has changed about it."""
+        call_id = label(call.id)
+        kind = "tool_call_update" if call_id in self._tool_calls else "tool_call"
+        data = {"itemId": tool_item_id(self.id, call_id), "kind": kind, "toolCallId": call_id}
+        self.emit("item.tool_call.updated", data | event_data(call), size=OUTPUT_LIMIT)
+        self._tool_calls.add(call_id)
+        await self._pace()
+
+    async def approve(self, call: ToolCall) -> bool:
+        """Whether `call` may run: by the approval mode, or else by an operator's durable decision."""
+        if not needs_approval(self.approval_mode, call):
+            return True
+        return await self.approvals.request("permission", call, [ALLOW, DENY]) == ALLOW.id
+
+    async def ask(self, call: ToolCall, choices: Sequence[str]) -> int | None:
+        """Put the question in `call.title`, in any approval mode. Returns the chosen index, if any."""
+        options = [Option(f"choice_{number}", label(choice)) for number, choice in enumerate(choices, 1)]
+        chosen = await self.approvals.request("question", call, [*options, SKIP])
+        return next((index for index, option in enumerate(options) if option.id == chosen), None)
+
+    def set_environment(self, environment: EnvironmentState, error_code: str | None = None) -> None:
+        self.emit(_ENVIRONMENT_EVENTS[environment], {"code": error_code} if error_code else {})
+        self.state.change_turn(environment=environment, environment_error=error_code)
+
+    async def read_history(self, forward: bool, cursor: str | None) -> Messages:
+        await self._coverage.wait_for(self._accepted_sequence - 1)
+        return await self.state.context.database.snapshot(
+            read_messages, self.state.session.id, self._accepted_sequence, forward, cursor
+        )
+
+
+def turn_ended() -> Conflict:
+    return Conflict("turn_ended", "This Turn has ended. Finish your tasks before the agent function returns.")

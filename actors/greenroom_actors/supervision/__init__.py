@@ -1,0 +1,1 @@
+"""Supervisors, mailboxes and the small primitives that actors are made of."""

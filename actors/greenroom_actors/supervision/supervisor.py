@@ -1,0 +1,112 @@
+"""Restart what crashes, give up on what keeps crashing, and stop things in order."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+import trio
+
+from ..diagnostics import logger
+
+Task = Callable[[], Awaitable[object]]
+
+STOP_GRACE = 5.0
+
+
+@dataclass(frozen=True)
+class RestartPolicy:
+    """More than `intensity` crashes within `period` seconds is giving up. The backoff doubles."""
+
+    intensity: int = 5
+    period: float = 60.0
+    backoff: float = 0.05
+
+
+class GaveUp(Exception):
+    """A supervised task crashed more often than its policy allows. The last crash is the cause."""
+
+
+async def supervise(name: str, run: Task, policy: RestartPolicy) -> None:
+    """Call `run` until it returns."""
+    crashes: deque[float] = deque()
+    while True:
+        try:
+            await run()
+            return
+        except Exception as error:
+            now = trio.current_time()
+            crashes.append(now)
+            while crashes[0] < now - policy.period:
+                crashes.popleft()
+            logger.exception("task crashed", task=name, crashes=len(crashes))
+            if len(crashes) > policy.intensity:
+                raise GaveUp(name) from error
+        await trio.sleep(policy.backoff * 2 ** (len(crashes) - 1))
+
+
+def sole_error(error: BaseException) -> BaseException:
+    """Unwrap the groups that nurseries put around a single exception."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
+@dataclass
+class _Child:
+    name: str
+    run: Task
+    stop: Task | None
+    # Shielded, so that a cancelled parent still stops its children one by one.
+    scope: trio.CancelScope = field(default_factory=lambda: trio.CancelScope(shield=True))
+    done: trio.Event = field(default_factory=trio.Event)
+
+
+class Supervisor:
+    """Long-lived children, stopped in reverse order of their start. One that gives up stops them all."""
+
+    def __init__(self, nursery: trio.Nursery, policy: RestartPolicy) -> None:
+        self._nursery = nursery
+        self._policy = policy
+        self._children: list[_Child] = []
+
+    def start(self, name: str, run: Task, stop: Task | None = None) -> None:
+        """At shutdown `stop` gets `STOP_GRACE` seconds to wind the child down; then `run` is cancelled."""
+        child = _Child(name, run, stop)
+        self._children.append(child)
+        self._nursery.start_soon(self._keep, child, name=name)
+
+    async def _keep(self, child: _Child) -> None:
+        try:
+            with child.scope:
+                await supervise(child.name, child.run, self._policy)
+        finally:
+            child.done.set()
+
+    async def _shut_down(self) -> None:
+        for child in reversed(self._children):
+            if child.stop is not None:
+                try:
+                    with trio.move_on_after(STOP_GRACE):
+                        await child.stop()
+                except Exception:
+                    logger.exception("task failed to stop", task=child.name)
+            child.scope.cancel()
+            await child.done.wait()
+
+
+@asynccontextmanager
+async def open_supervisor(policy: RestartPolicy | None = None) -> AsyncIterator[Supervisor]:
+    try:
+        async with trio.open_nursery() as nursery:
+            supervisor = Supervisor(nursery, policy or RestartPolicy())
+            try:
+                yield supervisor
+            finally:
+                with trio.CancelScope(shield=True):
+                    await supervisor._shut_down()
+    except BaseExceptionGroup as group:
+        error = sole_error(group)
+    else:
+        return
+    raise error

@@ -1,0 +1,50 @@
+"""Periodic work over the whole node, always in bounded slices."""
+
+import shutil
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+import trio
+
+from greenroom_storage.database import Database
+from greenroom_storage.errors import GreenroomError
+from greenroom_storage.queries import access, heads, sessions
+from greenroom_storage.values import now_ms
+
+from .diagnostics import logger
+from .options import Options
+
+SWEEP_INTERVAL = 60.0
+SESSIONS_PER_SLICE = 64
+ROWS_PER_SLICE = 100
+
+
+async def every(interval: float, work: Callable[[], Awaitable[None]]) -> NoReturn:
+    while True:
+        await trio.sleep(interval)
+        try:
+            await work()
+        except GreenroomError as error:  # an outage is no reason to give up on the node
+            logger.warning("upkeep put off", code=error.code, reason=error.message)
+
+
+async def raise_replay_floors(database: Database) -> None:
+    after = ""
+    while tried := await database.write(heads.raise_floors, after, SESSIONS_PER_SLICE):
+        after = tried[-1]
+        await trio.lowlevel.checkpoint()
+
+
+async def forget_expired_credentials(database: Database) -> None:
+    while await database.write(access.forget_expired, now_ms(), ROWS_PER_SLICE):
+        await trio.lowlevel.checkpoint()
+
+
+async def collect_deleted_sessions(database: Database, options: Options) -> None:
+    """Free what deleted Sessions hold once their grace period is over. Safe to cut short and repeat."""
+    before = now_ms() - int(options.deletion_grace * 1000)
+    while due := await database.read(sessions.due_for_collection, before, SESSIONS_PER_SLICE):
+        for session_id in due:
+            await trio.to_thread.run_sync(shutil.rmtree, options.session_dir(session_id), True)
+            while not await database.write(sessions.collect_slice, session_id, ROWS_PER_SLICE):
+                await trio.lowlevel.checkpoint()

@@ -1,0 +1,235 @@
+"""Commands. Each is validated, authorized, looked up as a replay, and only then given to the actor.
+
+So a retry succeeds whatever has happened since, and an idempotency key does its work at most once.
+"""
+
+import hashlib
+import uuid
+from collections.abc import Awaitable, Callable
+
+import msgspec
+import trio
+
+from greenroom_storage.errors import Conflict, Forbidden, Invalid, NotFound
+from greenroom_storage.queries import turns
+from greenroom_storage.records.sessions import ApprovalMode, Operation, OperationType, Session, audience_of
+from greenroom_storage.values import new_id, now_ms
+
+from ..access.principal import Principal
+from ..catalog import Workspace, stricter
+from ..sessions import commands
+from ..sessions.context import Context
+from ..sessions.lifecycle import session_not_found
+from ..sessions.registry import Registry
+from ..supervision.signals import KeyedLock
+from . import inputs
+from .gate import Gate, SessionView
+from .workspaces import Workspaces
+
+
+class NewSession(msgspec.Struct, frozen=True):
+    agent_id: str
+    texts: list[str]
+    title: str | None = None
+    workspace_id: str | None = None
+    cwd_relative: str = "."
+    approval_mode: ApprovalMode | None = None
+
+
+class Admitted(msgspec.Struct, frozen=True):
+    operation: Operation
+    replayed: bool
+
+
+class Admission:
+    def __init__(self, context: Context, registry: Registry, gate: Gate, workspaces: Workspaces) -> None:
+        self._context = context
+        self._registry = registry
+        self._gate = gate
+        self._workspaces = workspaces
+        self._keys = KeyedLock()
+
+    async def create(self, principal: Principal, key: str, new: NewSession) -> Admitted:
+        inputs.check_key(key)
+        if new.texts:
+            inputs.check_texts(new.texts)
+        title, directory = inputs.clean_title(new.title or ""), inputs.clean_directory(new.cwd_relative)
+        new = msgspec.structs.replace(new, title=title, cwd_relative=directory)
+        if principal.read_only or principal.only_session:
+            raise Forbidden("session_operation_forbidden", "This token cannot create Sessions.")
+        workspace = None
+        if new.workspace_id is not None:
+            workspace = await self._workspaces.for_new_session(principal, new.workspace_id)
+
+        async def deliver(operation: Operation) -> None:
+            draft = await self._draft(principal, operation, new, workspace)
+            await self._registry.ask(draft.id, commands.Create(operation, new.texts), draft)
+
+        turn_id = new_id("turn") if new.texts else None
+        return await self._admit(principal, "create_session", key, str(uuid.uuid4()), new, deliver, turn_id)
+
+    async def _draft(
+        self, principal: Principal, operation: Operation, new: NewSession, workspace: Workspace | None
+    ) -> Session:
+        offered = {agent.id: agent for agent in self._workspaces.agents(principal)}
+        if (agent := offered.get(new.agent_id)) is None:
+            names = ", ".join(offered) or "none; the administrator can add some in greenroom.toml"
+            raise NotFound("agent_not_found", f"There is no agent {new.agent_id!r}. You can use: {names}.")
+        mode = new.approval_mode or agent.approval_mode
+        if stricter(mode, agent.approval_mode) != mode:
+            raise Invalid(
+                "unsupported_approval_mode",
+                f"The agent's approval mode is {agent.approval_mode!r}. A request can only make it stricter.",
+            )
+        if workspace:
+            await trio.to_thread.run_sync(inputs.check_directory, workspace.path, new.cwd_relative)
+        return Session(
+            id=operation.session_id,
+            tenant=principal.tenant,
+            creator=principal.actor,
+            audience=audience_of(new.workspace_id, principal.actor),
+            agent_id=agent.id,
+            approval_mode=mode,
+            created_at=operation.created_at,
+            updated_at=operation.created_at,
+            title=new.title,
+            folded_title=(new.title or "").casefold(),
+            workspace_id=new.workspace_id,
+            pinned_root=str(workspace.path) if workspace and workspace.implicit else None,
+            cwd_relative=new.cwd_relative,
+        )
+
+    async def submit(self, principal: Principal, session_id: str, key: str, texts: list[str]) -> Admitted:
+        inputs.check_texts(texts)
+        view = await self._open(principal, session_id, key, lambda view: view.operates)
+
+        def command(operation: Operation) -> commands.Command:
+            _require_workspace(view)
+            if view.session.agent_id not in self._context.catalog.agents:
+                raise NotFound(
+                    "agent_not_found", f"The agent {view.session.agent_id!r} is no longer configured."
+                )
+            if not view.uses_agent:
+                raise Forbidden("session_operation_forbidden", "This Session's agent is not open to you.")
+            return commands.Submit(operation, texts)
+
+        return await self._send(principal, view, "submit_input", key, texts, command, turn_id=new_id("turn"))
+
+    async def cancel(self, principal: Principal, session_id: str, key: str, turn_id: str) -> Admitted:
+        view = await self._open(principal, session_id, key, lambda view: view.operates)
+        return await self._send(principal, view, "cancel", key, turn_id, commands.Cancel, turn_id=turn_id)
+
+    async def respond(
+        self, principal: Principal, session_id: str, key: str, action_id: str, answer: commands.Answer
+    ) -> Admitted:
+        view = await self._open(principal, session_id, key, lambda view: view.can_answer, "action_forbidden")
+        return await self._send(
+            principal,
+            view,
+            "action_response",
+            key,
+            (action_id, answer),
+            lambda operation: commands.Respond(operation, answer),
+            action_id=action_id,
+        )
+
+    async def rename(self, principal: Principal, session_id: str, key: str, title: str) -> Admitted:
+        if (clean := inputs.clean_title(title)) is None:
+            raise Invalid("invalid_title", "A title must not be blank.")
+        view = await self._open(principal, session_id, key, lambda view: view.operates)
+
+        def command(operation: Operation) -> commands.Command:
+            _require_workspace(view)
+            return commands.Rename(operation, clean)
+
+        return await self._send(principal, view, "rename", key, clean, command)
+
+    async def transition(
+        self, principal: Principal, session_id: str, key: str, type: OperationType
+    ) -> Admitted:
+        """Close, archive, unarchive or delete."""
+        view = await self._open(principal, session_id, key, lambda view: view.manages)
+        return await self._send(principal, view, type, key, None, commands.Transition)
+
+    async def rebuild(self, principal: Principal, session_id: str) -> None:
+        """Project a Session's Items again from its events. It reveals nothing, so it spans tenants."""
+        principal.require_admin_key()
+        await self._registry.ask(session_id, commands.Rebuild())
+
+    async def _open(
+        self,
+        principal: Principal,
+        session_id: str,
+        key: str,
+        allowed: Callable[[SessionView], bool],
+        code: str = "session_operation_forbidden",
+    ) -> SessionView:
+        inputs.check_key(key)
+        view = await self._gate.open(principal, session_id, deleted_too=True)
+        if allowed(view):
+            return view
+        if view.session.status == "deleted":
+            raise session_not_found()
+        raise Forbidden(code, "You may read this Session, but your role or token does not allow that.")
+
+    async def _send(
+        self,
+        principal: Principal,
+        view: SessionView,
+        type: OperationType,
+        key: str,
+        content: object,
+        command: Callable[[Operation], commands.Command],
+        turn_id: str | None = None,
+        action_id: str | None = None,
+    ) -> Admitted:
+        session_id = view.session.id
+
+        async def deliver(operation: Operation) -> None:
+            if view.session.status == "deleted":
+                raise session_not_found()
+            await self._registry.ask(session_id, command(operation))
+
+        if type in _KEYED_BY_SESSION:
+            key = f"{session_id} {key}"
+        return await self._admit(
+            principal, type, key, session_id, (session_id, content), deliver, turn_id, action_id
+        )
+
+    async def _admit(
+        self,
+        principal: Principal,
+        type: OperationType,
+        key: str,
+        session_id: str,
+        content: object,
+        deliver: Callable[[Operation], Awaitable[None]],
+        turn_id: str | None = None,
+        action_id: str | None = None,
+    ) -> Admitted:
+        scope = (principal.tenant, principal.actor, type, key)
+        digest = hashlib.sha256(msgspec.json.encode(content)).hexdigest()
+        async with self._keys.hold(scope):
+            if earlier := await self._context.database.read(turns.find_operation, *scope):
+                if earlier.digest != digest:
+                    raise Conflict(
+                        "idempotency_conflict",
+                        "This idempotency key was used for another request. Use a new key.",
+                    )
+                return Admitted(earlier, replayed=True)
+            operation = Operation(new_id("op"), *scope, digest, session_id, now_ms(), turn_id, action_id)
+            # A client that hangs up must not free the key while its command is still under way.
+            with trio.CancelScope(shield=True):
+                await deliver(operation)
+        return Admitted(operation, replayed=False)
+
+
+_KEYED_BY_SESSION = {"close", "archive", "unarchive", "delete", "action_response"}
+
+
+def _require_workspace(view: SessionView) -> None:
+    if not view.available:
+        raise Conflict(
+            "workspace_unavailable",
+            "The Session's Workspace is no longer offered, or its creator is no longer an operator there.",
+        )

@@ -1,0 +1,108 @@
+"""The Session list, and its changes as they happen."""
+
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+import msgspec
+
+from greenroom_storage.drivers import Transaction
+from greenroom_storage.errors import Invalid
+from greenroom_storage.queries import access, sessions
+from greenroom_storage.queries.sessions import ArchiveState, Listing
+from greenroom_storage.records.access import Grant
+from greenroom_storage.records.sessions import Session, Summary, Turn, audience_of
+from greenroom_storage.values import MAX_INTEGER
+
+from ..access.principal import Principal
+from ..paging import Counter, Page, check_limit, cut_page, decode_cursor
+from ..sessions.context import Context
+from ..supervision.signals import Signal
+from .gate import Gate, SessionView
+from .workspaces import Workspaces
+
+MAX_TITLE_QUERY = 512
+MAX_CHANGES = 200  # past it a follower is told to reload, which bounds what a stalled one holds
+
+
+class ListChange(msgspec.Struct, frozen=True):
+    changed: list[SessionView]
+    removed: list[str]
+    reload: bool = False
+
+
+class SessionList:
+    def __init__(self, context: Context, gate: Gate, workspaces: Workspaces) -> None:
+        self._context = context
+        self._gate = gate
+        self._workspaces = workspaces
+
+    async def page(
+        self,
+        principal: Principal,
+        cursor: str | None,
+        limit: int,
+        archive_state: ArchiveState,
+        title_query: str,
+    ) -> Page[SessionView]:
+        """Newest first, in at most two statements."""
+        check_limit(limit)
+        title_query = title_query.strip()
+        if len(title_query) > MAX_TITLE_QUERY:
+            raise Invalid("invalid_title_query", f"A title query has at most {MAX_TITLE_QUERY} characters.")
+        scope = ("sessions", principal.tenant, archive_state, title_query)
+        before = decode_cursor(cursor, scope, tuple[Counter, str]) or (MAX_INTEGER, "")
+        listing = Listing(principal.tenant, None, archive_state, title_query.casefold(), before, limit + 1)
+        summaries = await self._context.database.read(_read_page, principal, listing)
+        views = [view for summary in summaries if (view := self._gate.view(principal, summary))]
+        return cut_page(views, limit, scope, lambda view: (view.session.created_at, view.session.id))
+
+    async def follow(self, principal: Principal, send: Callable[[ListChange], Awaitable[None]]) -> NoReturn:
+        """Send what changes from now on, starting with a reload. Changes during a `send` are merged."""
+        dirty: set[str] = set()
+        reload, woken = True, Signal()
+
+        def on_session(session: Session, turn: Turn | None) -> None:
+            may_concern = session.workspace_id or session.creator == principal.actor or principal.admin
+            if session.tenant == principal.tenant and may_concern and len(dirty) <= MAX_CHANGES:
+                dirty.add(session.id)
+                woken.notify()
+
+        def on_grant(grant: Grant) -> None:
+            nonlocal reload
+            if (grant.tenant, grant.actor) == (principal.tenant, principal.actor):
+                reload = True
+                woken.notify()
+
+        self._context.listeners.add(on_session)
+        self._workspaces.grant_listeners.add(on_grant)
+        try:
+            while True:
+                while not dirty and not reload:
+                    await woken.wait()
+                session_ids = list(dirty)
+                dirty.clear()
+                if reload or len(session_ids) > MAX_CHANGES:
+                    reload = False
+                    await send(ListChange([], [], reload=True))
+                elif change := await self._describe(principal, session_ids):
+                    await send(change)
+        finally:
+            self._context.listeners.discard(on_session)
+            self._workspaces.grant_listeners.discard(on_grant)
+
+    async def _describe(self, principal: Principal, session_ids: list[str]) -> ListChange | None:
+        summaries = await self._context.database.read(sessions.by_ids, principal.actor, session_ids)
+        views = [view for summary in summaries if (view := self._gate.view(principal, summary))]
+        changed = [view for view in views if view.session.status != "deleted"]
+        removed = [view.session.id for view in views if view.session.status == "deleted"]
+        return ListChange(changed, removed) if views else None
+
+
+async def _read_page(tx: Transaction, principal: Principal, listing: Listing) -> list[Summary]:
+    audiences = None
+    if not principal.admin and not principal.only_session:
+        grants = await access.grants_of(tx, principal.tenant, principal.actor)
+        workspace_ids = [None, *(grant.workspace_id for grant in grants)]
+        audiences = [audience_of(workspace_id, principal.actor) for workspace_id in workspace_ids]
+    listing = msgspec.structs.replace(listing, audiences=audiences, only_session=principal.only_session)
+    return await sessions.page(tx, principal.actor, listing)
