@@ -1,0 +1,1 @@
+"""The HTTP, SSE and WebSocket surfaces. No SQL and no business rules."""

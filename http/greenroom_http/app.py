@@ -1,0 +1,167 @@
+"""The Quart application: every route goes through the same checks, in the same order."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+import trio
+from quart import Response
+from quart.globals import request_ctx
+from quart.wrappers import BaseRequestWebsocket
+from quart_trio import QuartTrio
+from werkzeug.exceptions import HTTPException, MethodNotAllowed
+
+from greenroom_actors.core import Core
+from greenroom_storage.errors import Invalid, NotFound
+from greenroom_storage.values import clean_json
+
+from . import websocket
+from .auth import Authenticator, check_worker
+from .call import Call, convert, parse_json
+from .errors import RETRYABLE, HttpError, describe
+from .metrics import Metrics
+from .options import HttpOptions
+from .origins import PREFLIGHT_HEADERS, Origins
+from .routes import ROUTES
+from .routing import Route
+
+UNREAD_BODY_LIMIT = 32 * 2**20
+
+_ALWAYS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "private, no-store"}
+
+
+class App:
+    """An ASGI application, for `server.HttpServer`."""
+
+    def __init__(self, core: Core, options: HttpOptions, local_url: str) -> None:
+        self.core = core
+        self.options = options
+        self.base_url = (options.public_url or local_url).rstrip("/")
+        self.routes = [route for route in ROUTES if route.access != "worker" or options.worker_key]
+        self.authenticator = Authenticator(core.credentials, options.signing_key)
+        self.metrics = Metrics(core)
+        self.closing = trio.Event()
+        self.openapi: dict[str, Any] | None = None  # built at the first request for it
+        self._origins = Origins(options)
+        self._quart = quart = QuartTrio(__name__, static_folder=None)
+        quart.config.update(MAX_CONTENT_LENGTH=UNREAD_BODY_LIMIT, RESPONSE_TIMEOUT=None)
+        quart.url_map.merge_slashes = False
+        for route in self.routes:
+            name = f"{route.method} {route.path}"
+            view = self._view_for(route)
+            quart.add_url_rule(
+                route.rule, name, view, methods=[route.method], provide_automatic_options=False
+            )
+        quart.add_websocket(websocket.PATH, "websocket", self._serve_websocket)
+        quart.register_error_handler(HTTPException, self._unrouted)
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        # A proxy may or may not strip the prefix, and local clients do not know it.
+        if (prefix := self._origins.prefix) and f"{scope['path']}/".startswith(f"{prefix}/"):
+            scope["path"] = scope["path"].removeprefix(prefix) or "/"
+        await self._quart.asgi_app(scope, receive, send)
+
+    def close(self) -> None:
+        """End every stream, so that the server can stop."""
+        self.closing.set()
+        self.core.streams.end_all()
+
+    def _view_for(self, route: Route) -> Callable[..., Awaitable[Response]]:
+        async def view(**path: str) -> Response:
+            call = Call(self, http=request_ctx.request)
+            response = await self._respond(call, call.request, lambda: _serve(route, call, path))
+            self.metrics.count(route, response.status_code)
+            return response
+
+        return view
+
+    async def _serve_websocket(self) -> Response | None:
+        call, socket = Call(self), websocket.current()
+        try:
+            self._check_origin(call, socket)
+            principal = await websocket.authenticate_handshake(self, socket)
+        except Exception as error:
+            return _finish(call, _error_response(call, error))
+        await websocket.serve(self, socket, principal)
+        return None
+
+    async def _unrouted(self, error: HTTPException) -> Response:
+        request = request_ctx.request if request_ctx else websocket.current()
+
+        async def refuse() -> Response:
+            if request.method == "OPTIONS" and "Origin" in request.headers:
+                return Response(b"", 204, PREFLIGHT_HEADERS)
+            if isinstance(error, MethodNotAllowed):
+                allowed = ", ".join(sorted(error.valid_methods or ()))
+                raise HttpError(405, "method_not_allowed", f"This path takes {allowed}.", {"Allow": allowed})
+            raise NotFound("not_found", "There is no such route. /openapi.json lists them.")
+
+        return await self._respond(Call(self), request, refuse)
+
+    async def _respond(
+        self, call: Call, request: BaseRequestWebsocket, handle: Callable[[], Awaitable[Response]]
+    ) -> Response:
+        call.adopt_request_id(request.headers.get("X-Request-Id"))
+        try:
+            self._check_origin(call, request)
+            return _finish(call, await handle())
+        except Exception as error:
+            return _finish(call, _error_response(call, error))
+
+    def _check_origin(self, call: Call, request: BaseRequestWebsocket) -> None:
+        headers, local = request.headers, request.scope["server"]
+        assert local is not None and local[1] is not None
+        call.headers |= self._origins.check(
+            headers.get("Host", ""), headers.get("Origin"), (local[0], local[1])
+        )
+
+
+async def _serve(route: Route, call: Call, path: dict[str, str]) -> Response:
+    request = call.request
+    if route.access == "worker":
+        check_worker(request, call.app.options.worker_key)
+    elif route.access != "open":
+        call.authenticated = await call.app.authenticator.authenticate(
+            request, lambda: call.read_body(route.max_body), tickets=route.tickets
+        )
+    given = clean_json(request.args.to_dict() | path)
+    arguments = msgspec.structs.asdict(convert(given, route.parameters, strict=False))
+    if route.body is bytes:
+        arguments["body"] = await call.read_body(route.max_body)
+    elif route.body is not None:
+        if request.mimetype != "application/json":
+            raise HttpError(415, "unsupported_media_type", "Send the body as Content-Type: application/json.")
+        arguments["body"] = body = convert(await parse_json(await call.read_body(route.max_body)), route.body)
+        call.adopt_request_id(getattr(body, "request_id", None))
+    if route.idempotent:
+        keys = request.headers.getlist("Idempotency-Key")
+        if len(keys) != 1:
+            raise Invalid(
+                "invalid_request", "Send one Idempotency-Key header: any text that is new for this request."
+            )
+        arguments["idempotency_key"] = keys[0]
+    result = await route.handler(call, **arguments)
+    return result if isinstance(result, Response) else _json_response(result, route.status)
+
+
+def _json_response(value: object, status: int) -> Response:
+    return Response(msgspec.json.encode(value), status, content_type="application/json")
+
+
+def _error_response(call: Call, error: Exception) -> Response:
+    status, members = describe(error, call.request_id)
+    if isinstance(error, HttpError):
+        call.headers |= error.headers
+    if status == 401:
+        call.headers["WWW-Authenticate"] = "Bearer"
+    if status in RETRYABLE:
+        call.headers["Retry-After"] = "1"
+    return _json_response({"error": members}, status)
+
+
+def _finish(call: Call, response: Response) -> Response:
+    """A response's own headers win over the defaults."""
+    own = {name.lower() for name, _ in response.headers}
+    headers = _ALWAYS | call.headers | {"X-Request-Id": call.request_id}
+    response.headers.extend([(name, value) for name, value in headers.items() if name.lower() not in own])
+    return response

@@ -1,0 +1,88 @@
+"""Log entries as wire Events: in a JSON page, as SSE frames, or in a WebSocket message."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from greenroom_actors.projection.fold import TURN_ENDINGS
+from greenroom_actors.projection.ids import assistant_item_id, part_id
+from greenroom_storage.records import events
+
+from .wire import public, webshell
+
+_encode = msgspec.json.Encoder().encode
+_TERMINAL = {*TURN_ENDINGS, "session.deleted"}
+_SEQUENCE = 0xFFFFFFFFFFFF  # stands in for a delta's own in a template
+
+
+class Spelling:
+    """One surface's form of Events."""
+
+    def __init__(self, type: type[public.Event] | type[webshell.ShellEvent], ms_per_unit: int) -> None:
+        self._type = type
+        self._ms_per_unit = ms_per_unit
+
+    def event(self, session_id: str, event: events.Event, part: str | None = None) -> Any:
+        return self._type(
+            schema_version=1,
+            projection_version=1,
+            sequence=event.sequence,
+            event_id=f"evt_{session_id.replace('-', '')[:20]}{event.sequence:012x}",
+            session_id=session_id,
+            turn_id=event.turn_id,
+            item_id=event.data.get("itemId"),
+            content_part_id=part,
+            type=event.type,
+            created_at=event.created_at // self._ms_per_unit,
+            data=event.data,
+            terminal=event.type in _TERMINAL,
+        )
+
+    def sse(self, session_id: str, entries: Sequence[events.Entry]) -> bytes:
+        return b"".join(self._render(session_id, entries, b"id:%%d\nevent:%b\ndata:", b"\n\n"))
+
+    def array(self, session_id: str, entries: Sequence[events.Entry]) -> bytes:
+        return b"[%b]" % b",".join(self._render(session_id, entries, None, b""))
+
+    def _render(
+        self, session_id: str, entries: Sequence[events.Entry], head: bytes | None, tail: bytes
+    ) -> list[bytes]:
+        pieces = []
+        for entry in entries:
+            if isinstance(entry, events.Event):
+                start = head % entry.type.encode() % entry.sequence if head else b""
+                pieces.append(start + _encode(self.event(session_id, entry)) + tail)
+                continue
+            type, template = self._template(session_id, entry)
+            numbered = enumerate(map(_encode, entry.texts), entry.sequence)
+            if head:
+                template = head % type + template + tail
+                pieces += [template % (number, number, number, text) for number, text in numbered]
+            else:
+                pieces += [template % (number, number, text) for number, text in numbered]
+        return pieces
+
+    def _template(self, session_id: str, deltas: events.Deltas) -> tuple[bytes, bytes]:
+        """The deltas' type, and their JSON with slots for the sequence, its hex digits and the text."""
+        turn_id, part_type = deltas.turn_id, deltas.part_type
+        data = {
+            "itemId": assistant_item_id(turn_id),
+            "contentPartId": f"part_{turn_id}_{part_type}",
+            "text": "%b",
+        }
+        sample = events.Event(_SEQUENCE, deltas.created_at, f"item.{part_type}.delta", turn_id, data)
+        encoded = _encode(self.event(session_id, sample, part_id(turn_id, part_type, deltas.part_sequence)))
+        encoded = encoded.replace(b":%d," % _SEQUENCE, b":%d,", 1).replace(b'%x"' % _SEQUENCE, b'%012x"', 1)
+        return sample.type.encode(), encoded.replace(b'"%b"', b"%b")
+
+
+PUBLIC = Spelling(public.Event, 1000)
+SHELL = Spelling(webshell.ShellEvent, 1)
+
+
+def socket_events(session_id: str, entries: Sequence[events.Entry]) -> bytes:
+    return b'{"type":"events","sessionId":"%b","events":%b}' % (
+        session_id.encode(),
+        SHELL.array(session_id, entries),
+    )

@@ -1,0 +1,11 @@
+"""Every route, by subject. Each module spells its use cases for both surfaces."""
+
+from .. import shell
+from . import access, actions, events, items, node, sessions, workspaces
+
+ROUTES = [
+    route
+    for module in (node, workspaces, sessions, events, items, actions, access, shell)
+    for router in module.ROUTERS
+    for route in router.routes
+]

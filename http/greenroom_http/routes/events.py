@@ -1,0 +1,111 @@
+"""Input and cancel going in; the event log coming out, as pages and as streams."""
+
+import re
+from typing import Annotated, Any
+
+import msgspec
+from quart import Response
+
+from greenroom_storage.errors import Invalid
+
+from .. import sse, views
+from ..call import Call
+from ..encoders import PUBLIC, SHELL, Spelling
+from ..routing import Router
+from ..wire import public, webshell
+from ..wire.common import EventCursor, InputBlock, described
+from .sessions import admit
+
+api = Router("public", "/v1/agents/sessions/{sessionId}")
+shell = Router("webshell", webshell.PREFIX)
+ROUTERS = [api, shell]
+
+
+async def _submit(call: Call, session_id: str, key: str, blocks: list[InputBlock]) -> views.Fields:
+    command = call.core.admission.submit(call.principal, session_id, key, [block.text for block in blocks])
+    return views.admission_fields(*await admit(call, command))
+
+
+async def _cancel(call: Call, session_id: str, key: str, turn_id: str | None) -> views.Fields:
+    if not turn_id:
+        raise Invalid("turn_id_required", "Say which Turn to cancel.")
+    command = call.core.admission.cancel(call.principal, session_id, key, turn_id)
+    return views.admission_fields(*await admit(call, command))
+
+
+@api("POST", "/events", "operator", status=202)
+async def post_event(
+    call: Call, session_id: str, idempotency_key: str, body: public.PostEvent
+) -> public.Admission:
+    """Start a Turn with `input`, or cancel the Turn `turn_id`. Either is on disk before the answer."""
+    if body.type == public.SUBMIT:
+        return public.Admission(**await _submit(call, session_id, idempotency_key, body.input))
+    if body.type == public.CANCEL:
+        return public.Admission(**await _cancel(call, session_id, idempotency_key, body.turn_id))
+    raise Invalid("unsupported_event", f"The type is {public.SUBMIT} or {public.CANCEL}.")
+
+
+@shell("POST", "/turns/submit", "operator", status=202)
+async def submit_turn(call: Call, body: webshell.ShellSubmit) -> webshell.ShellAdmission:
+    """Start a Turn."""
+    return webshell.ShellAdmission(**await _submit(call, body.session_id, body.idempotency_key, body.input))
+
+
+@shell("POST", "/turns/cancel", "operator", status=202)
+async def cancel_turn(call: Call, body: webshell.ShellCancel) -> webshell.ShellAdmission:
+    """Cancel a Turn. It is accepted even if the Turn has ended."""
+    return webshell.ShellAdmission(**await _cancel(call, body.session_id, body.idempotency_key, body.turn_id))
+
+
+async def _page(call: Call, session_id: str, after: int, limit: int, spelling: Spelling) -> dict[str, Any]:
+    page = await call.core.reads.events(call.principal, session_id, after, limit)
+    return {
+        "data": msgspec.Raw(spelling.array(session_id, page.members)),
+        **views.page_fields(page.next_cursor),
+    }
+
+
+@api(
+    "GET",
+    "/events",
+    "reader",
+    result=public.EventPage,
+    produces=(sse.MEDIA_TYPE,),
+    headers={"Last-Event-ID": "The last sequence seen. Overrides `after`."},
+    tickets=True,
+)
+async def read_events(
+    call: Call,
+    session_id: str,
+    after: EventCursor = 0,
+    limit: Annotated[int, described(minimum=1, maximum=1000)] = 100,
+    stream: bool = False,
+) -> public.EventPage | Response:
+    """Read the events after a sequence: one page, or a stream that replays and then follows.
+
+    It streams if `stream` is true or Accept names text/event-stream. A stream stays open between Turns.
+    """
+    headers = call.request.headers
+    if last_event_id := headers.get("Last-Event-ID", "").strip():
+        if not re.fullmatch(r"[0-9]{1,19}", last_event_id):
+            raise Invalid("invalid_event_cursor", "Last-Event-ID must be the sequence of an event.")
+        after = int(last_event_id)
+    if stream or sse.MEDIA_TYPE in headers.get("Accept", ""):
+        subscription = await call.core.streams.subscribe(call.principal, session_id, after)
+        return sse.stream(call, subscription, PUBLIC.sse, public.Resync)
+    return public.EventPage(**await _page(call, session_id, after, limit, PUBLIC))
+
+
+@shell("POST", "/events/query", "reader")
+async def query_events(call: Call, body: webshell.ShellEventsQuery) -> webshell.ShellEventPage:
+    """Read one page of up to 1,000 events after a sequence."""
+    return webshell.ShellEventPage(
+        **await _page(call, body.session_id, body.after_sequence, body.limit, SHELL)
+    )
+
+
+@shell("POST", "/events/stream", "reader", produces=(sse.MEDIA_TYPE,))
+async def stream_events(call: Call, body: webshell.ShellStreamRequest) -> Response:
+    """Replay the events after a sequence, then follow."""
+    subscription = await call.core.streams.subscribe(call.principal, body.session_id, body.after_sequence)
+    return sse.stream(call, subscription, SHELL.sse, webshell.ShellResync)

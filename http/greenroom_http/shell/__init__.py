@@ -1,0 +1,5 @@
+"""Serves the web shell."""
+
+from ..routing import Router
+
+ROUTERS: list[Router] = []

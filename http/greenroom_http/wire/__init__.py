@@ -1,0 +1,1 @@
+"""What goes over the wire. Light to import: the Python client uses these types too."""
