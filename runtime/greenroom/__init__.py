@@ -1,0 +1,30 @@
+"""Greenroom: a self-hosted session server for AI agents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from greenroom_actors.agents.api import Turn as Turn
+    from greenroom_actors.sessions.history import Message as Message
+    from greenroom_actors.sessions.tool_calls import Diff as Diff
+    from greenroom_storage.errors import GreenroomError as GreenroomError
+
+    from .embedding import Server as Server
+    from .embedding import open_server as open_server
+
+# Loaded on first use, so that a client script or a CLI command does not import the server.
+_HOMES = {
+    "Diff": "greenroom_actors.sessions.tool_calls",
+    "GreenroomError": "greenroom_storage.errors",
+    "Message": "greenroom_actors.sessions.history",
+    "Server": "greenroom.embedding",
+    "Turn": "greenroom_actors.agents.api",
+    "open_server": "greenroom.embedding",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'greenroom' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

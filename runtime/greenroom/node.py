@@ -1,0 +1,133 @@
+"""The root of the supervision tree. Things stop in the reverse of the order they start in here."""
+
+import asyncio
+import ipaddress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from greenroom_actors.access.credentials import new_secret
+from greenroom_actors.access.principal import Principal
+from greenroom_actors.core import Core
+from greenroom_actors.options import Options
+from greenroom_actors.supervision.supervisor import open_supervisor
+from greenroom_http.app import App
+from greenroom_http.options import HttpOptions
+from greenroom_http.origins import authority
+from greenroom_http.server import HttpServer, open_listeners
+from greenroom_storage.bridge import open_asyncio_loop
+from greenroom_storage.database import open_database, sqlite_path
+from greenroom_storage.errors import SetupError
+
+from . import local
+from .catalog import Offering
+from .notifier import Notifier
+from .settings import Settings
+
+MIN_EXPOSED_KEY = 16
+
+
+@dataclass(frozen=True)
+class Node:
+    core: Core
+    app: App
+    url: str  # on this machine
+    admin: Principal
+    admin_key: str
+
+
+@asynccontextmanager
+async def open_node(
+    settings: Settings, *, discover: bool = False, agent_loop: asyncio.AbstractEventLoop | None = None
+) -> AsyncIterator[Node]:
+    """Serve until the block is left. Asyncio agents run on `agent_loop`, or else on a new one."""
+    async with AsyncExitStack() as stack:
+        agent_loop = agent_loop or await stack.enter_async_context(open_asyncio_loop("greenroom-agents"))
+        offering = Offering(settings, agent_loop, discover)
+        catalog = offering.catalog()
+        make_data_dir(settings.data_dir)
+        database = await stack.enter_async_context(open_database(settings.database_url))
+        listeners = await open_listeners(settings.host, settings.port)
+        for listener in listeners:
+            stack.callback(listener.socket.close)
+        addresses = [listener.socket.getsockname()[:2] for listener in listeners]
+        url = _local_url(*addresses[0])
+
+        core = Core(database, catalog, _options(settings))
+        exposed = settings.public_url or not all(ipaddress.ip_address(ip).is_loopback for ip, _ in addresses)
+        admin, key = await _admit_administrator(core, settings, exposed=bool(exposed))
+        app = App(core, _http_options(settings), url)
+        server = HttpServer(app, listeners)
+
+        async def stop_serving() -> None:
+            app.close()
+            await server.stop()
+
+        supervisor = await stack.enter_async_context(open_supervisor())
+        if settings.notify_url:
+            notifier = Notifier(settings.notify_url, app.base_url)
+            core.context.listeners.add(notifier.listen)
+            supervisor.start("notifier", notifier.run)
+        offering.start(supervisor, core)
+        await core.start(supervisor)
+        supervisor.start("http", server.run, stop=stop_serving)
+        stack.enter_context(local.announce_url(settings.data_dir, url))
+        yield Node(core, app, url, admin, key)
+
+
+def make_data_dir(path: Path) -> None:
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        message = (
+            f"Cannot create the data directory {path}: {error.strerror}. Choose another with --data-dir."
+        )
+        raise SetupError("data_dir_unusable", message) from None
+
+
+def _local_url(address: str, port: int) -> str:
+    return f"http://{authority({'0.0.0.0': '127.0.0.1', '::': '::1'}.get(address, address), port)}"
+
+
+def _options(settings: Settings) -> Options:
+    events, sessions = settings.events, settings.sessions
+    private = [settings.config] if settings.config else []
+    if file := sqlite_path(settings.database_url):
+        private += [Path(f"{file}{suffix}") for suffix in ("", "-wal", "-shm", ".lock")]
+    return Options(
+        data_dir=settings.data_dir,
+        private_paths=tuple(private),
+        signed_mode=settings.auth.signing_key is not None,
+        action_timeout=sessions.approval_timeout,
+        idle_timeout=sessions.idle_timeout,
+        deletion_grace=sessions.deletion_grace,
+        recheck_interval=events.read_grant_recheck_interval,
+        replay_floor_interval=events.replay_floor_interval if events.replay_floor_enabled else None,
+    )
+
+
+def _http_options(settings: Settings) -> HttpOptions:
+    return HttpOptions(
+        public_url=settings.public_url,
+        allowed_origins=frozenset(settings.allowed_origins),
+        signing_key=settings.auth.signing_key,
+        heartbeat_interval=settings.events.heartbeat_interval,
+    )
+
+
+async def _admit_administrator(core: Core, settings: Settings, *, exposed: bool) -> tuple[Principal, str]:
+    if key := settings.api_key:
+        if exposed and len(key) < MIN_EXPOSED_KEY:
+            message = f"On a network, GREENROOM_API_KEY needs at least {MIN_EXPOSED_KEY} characters."
+            raise SetupError("invalid_config", message)
+        if admin := await core.credentials.adopt_startup_key(key):
+            return admin, key
+        raise SetupError(
+            "invalid_config", "GREENROOM_API_KEY was revoked, or is another actor's. Set a new one."
+        )
+    key = local.read_key(settings.data_dir)
+    while key is None or (admin := await core.credentials.adopt_startup_key(key)) is None:
+        key = new_secret("key")
+        local.write_key(settings.data_dir, key)
+    return admin, key

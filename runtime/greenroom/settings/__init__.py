@@ -1,0 +1,135 @@
+"""Settings. Arguments beat `GREENROOM_…` variables, which beat `greenroom.toml`."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from pydantic import Field, ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from greenroom_storage.database import sqlite_path
+from greenroom_storage.errors import SetupError
+
+from .agents import AcpSettings, AgentSettings
+from .values import Duration, Name, Origin, Period, Section, UserPath, WebUrl
+
+CONFIG_NAME = "greenroom.toml"
+
+
+class WorkspaceSettings(Section):
+    path: UserPath
+    display_name: str | None = Field(default=None, max_length=512)
+
+
+class AuthSettings(Section):
+    signing_key: str | None = Field(default=None, min_length=32, repr=False)
+
+
+class EventSettings(Section):
+    read_grant_recheck_interval: Duration = 5
+    heartbeat_interval: Period = 15
+    replay_floor_enabled: bool = False
+    replay_floor_interval: Period = 60
+
+
+class SessionSettings(Section):
+    approval_timeout: Period = 24 * 3600
+    idle_timeout: Period = 60
+    deletion_grace: Duration = 24 * 3600
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="GREENROOM_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True
+    )
+
+    host: str = "127.0.0.1"
+    port: int = Field(default=7466, ge=0, le=65535)
+    data_dir: UserPath = Field(default_factory=lambda: platformdirs.user_data_path("greenroom"))
+    database: str | None = Field(default=None, repr=False)
+    api_key: str | None = Field(default=None, pattern=r"^[!-~]+$", repr=False)
+    public_url: WebUrl | None = None
+    allowed_origins: list[Origin] = Field(default_factory=list)
+    notify_url: WebUrl | None = Field(default=None, repr=False)
+    auth: AuthSettings = AuthSettings()
+    events: EventSettings = EventSettings()
+    sessions: SessionSettings = SessionSettings()
+    acp: AcpSettings = AcpSettings()
+    agents: dict[Name, AgentSettings] = Field(default_factory=dict)
+    workspaces: dict[Name, WorkspaceSettings] = Field(default_factory=dict)
+    config: Path | None = None  # the file that was read
+
+    @property
+    def folder(self) -> Path:
+        """What the file's relative paths start from."""
+        return self.config.parent if self.config else Path.cwd()
+
+    @property
+    def database_url(self) -> str:
+        return self.database or f"sqlite:///{self.data_dir / 'greenroom.db'}"
+
+
+def load_settings(config: Path | str | None = None, *, search: bool = True, **arguments: Any) -> Settings:
+    """Read `config` or else, with `search`, `GREENROOM_CONFIG` or `./greenroom.toml`."""
+    try:
+        from_env = EnvSettingsSource(Settings)()
+    except SettingsError as error:
+        raise SetupError("invalid_config", f"A GREENROOM_ variable must hold JSON: {error}.") from None
+    if config is None and search:
+        config = from_env.get("config") or (CONFIG_NAME if Path(CONFIG_NAME).exists() else None)
+    path = Path(config).expanduser().absolute() if config else None
+    from_file = _read(path) if path else {}
+    given = {name: value for name, value in arguments.items() if value is not None}
+    try:
+        settings = Settings(**_merge(_merge(from_file, from_env), given | {"config": path}))
+    except ValidationError as error:
+        sources = (("the arguments", given), ("the GREENROOM_ variables", from_env), (str(path), from_file))
+        raise SetupError("invalid_config", "\n".join(_explain(e, sources) for e in error.errors())) from None
+
+    def base(name: str) -> Path:
+        return Path.cwd() if name in given or name in from_env else settings.folder
+
+    anchored: dict[str, Any] = {"data_dir": (base("data_dir") / settings.data_dir).resolve()}
+    if file := sqlite_path(settings.database or ""):
+        anchored["database"] = f"sqlite:///{base('database') / file}"
+    return settings.model_copy(update=anchored)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SetupError("invalid_config", f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SetupError(
+            "invalid_config", f"{path} is not UTF-8, as TOML must be. Save it as UTF-8."
+        ) from None
+    except tomllib.TOMLDecodeError as error:
+        raise SetupError("invalid_config", f"{path} is not valid TOML: {error}.") from None
+
+
+def _merge(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    both = {key for key in over if isinstance(over[key], dict) and isinstance(under.get(key), dict)}
+    return under | over | {key: _merge(under[key], over[key]) for key in both}
+
+
+def _explain(error: ErrorDetails, sources: tuple[tuple[str, dict[str, Any]], ...]) -> str:
+    location = [str(step) for step in error["loc"]]
+    source, _ = max(sources, key=lambda source: _depth(source[1], location))
+    key = ".".join(location)
+    if error["type"] != "extra_forbidden":
+        return f"In {source}, {key}: {error['msg'].removeprefix('Value error, ')}."
+    known = [*Settings.model_fields, *(name for s in Section.__subclasses__() for name in s.model_fields)]
+    if location[-1] in known:
+        return f"In {source}, unknown key {key}. It belongs in another section; see docs/configuration.md."
+    close = difflib.get_close_matches(location[-1], known, 1)
+    return f"In {source}, unknown key {key}." + (f" Did you mean {close[0]}?" if close else "")
+
+
+def _depth(values: object, location: list[str]) -> int:
+    if location and isinstance(values, dict) and location[0] in values:
+        return 1 + _depth(values[location[0]], location[1:])
+    return 0

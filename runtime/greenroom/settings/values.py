@@ -1,0 +1,45 @@
+"""The kinds of value that settings take."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
+
+from greenroom_actors.access.principal import NAME_PATTERN
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+def _seconds(value: object) -> object:
+    if isinstance(value, timedelta) or (isinstance(value, str) and value.strip().upper().startswith("P")):
+        given = value.strip().upper() if isinstance(value, str) else value
+        return TypeAdapter(timedelta).validate_python(given).total_seconds()
+    try:
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError('give seconds, such as 5, or an ISO 8601 duration, such as "PT5S"') from None
+
+
+def _web_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or "*" in url:
+        raise ValueError("give one exact URL that starts with http:// or https://")
+    return url
+
+
+def _origin(url: str) -> str:
+    if urlsplit(_web_url(url)).path.strip("/"):
+        raise ValueError("an origin has no path")
+    return url
+
+
+Duration = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_seconds)]
+Period = Annotated[float, Field(gt=0, le=1e9), BeforeValidator(_seconds)]
+Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+WebUrl = Annotated[str, AfterValidator(_web_url)]
+Origin = Annotated[str, AfterValidator(_origin)]

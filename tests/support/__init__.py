@@ -1,0 +1,1 @@
+"""Real servers, real databases and small clients for the tests."""
