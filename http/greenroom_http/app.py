@@ -77,6 +77,7 @@ class App:
 
     async def _serve_websocket(self) -> Response | None:
         call, socket = Call(self), websocket.current()
+        call.adopt_request_id(socket.headers.get("X-Request-Id"))
         try:
             self._check_origin(call, socket)
             principal = await websocket.authenticate_handshake(self, socket)

@@ -4,6 +4,7 @@
 - Writes can be cancelled, so a client that stops reading cannot outstay a revocation or a shutdown.
 - A write that fits the socket's buffer costs no task switch, which is most of a fan-out's time.
 - Cleartext HTTP/2, whose send buffer has no bound, is not offered. TLS and HTTP/2 are a proxy's job.
+- Nor is WebSocket compression, which would run on the event loop once for each viewer.
 
 This is the only module that knows Hypercorn's internals.
 """
@@ -22,6 +23,7 @@ from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
 from hypercorn.events import Closed, Event, RawData, Updated
 from hypercorn.protocol.h11 import H11Protocol
+from hypercorn.protocol.ws_stream import WSStream
 from hypercorn.trio.task_group import TaskGroup
 from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
@@ -39,9 +41,24 @@ DRAIN_TIMEOUT = 2.0
 MAX_SOCKET_MESSAGE = 10 * 2**20
 
 
-class _Http11Only(H11Protocol):
+class _Protocol(H11Protocol):
     async def _check_protocol(self, event: h11.Request) -> None:
-        pass
+        """Where Hypercorn would switch to HTTP/2."""
+
+    async def _create_stream(self, request: h11.Request) -> None:
+        kept = [header for header in request.headers if header[0] != b"sec-websocket-extensions"]
+        if len(kept) < len(request.headers):
+            request = h11.Request(
+                method=request.method, target=request.target, headers=kept, http_version=request.http_version
+            )
+        await super()._create_stream(request)
+
+    async def handle(self, event: Event) -> None:
+        await super().handle(event)
+        # Hypercorn refuses a message that is too large, and then goes on collecting it.
+        too_large = isinstance(self.stream, WSStream) and self.stream.buffer.length > MAX_SOCKET_MESSAGE
+        if too_large and isinstance(event, RawData):
+            await self.send(Closed())
 
 
 class Connection:
@@ -64,7 +81,7 @@ class Connection:
                 client, server = self._socket.getpeername()[:2], self._socket.getsockname()[:2]
                 state = ConnectionState({"connection": self})
                 async with TaskGroup() as tasks:
-                    self._protocol = _Http11Only(
+                    self._protocol = _Protocol(
                         app, config, context, tasks, state, False, client, server, self._on_event
                     )
                     await self._read()

@@ -49,7 +49,7 @@ async def authenticate_handshake(app: "App", socket: Websocket) -> Principal | N
     async def no_body() -> bytes:
         return b""
 
-    if "Authorization" in socket.headers or SIGNATURE in socket.headers:
+    if bearer_secret(socket) is not None or SIGNATURE in socket.headers:
         return await app.authenticator.authenticate(socket, no_body)
     return None
 

@@ -1,0 +1,175 @@
+"""What the contract's tests share: agents to steer, changes behind the server's back, and raw sockets."""
+
+import socket
+from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
+
+import pytest
+import trio
+import trio.testing
+
+from greenroom_actors import upkeep
+from greenroom_storage.database import Database
+from tests.support.api import SESSIONS, eventually, ok
+
+# For behaviour that ends before storage, or lies wholly above it.
+one_database = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+# A recheck whose query a jump of the clock overtakes has timed out, and closes its streams.
+NO_RECHECKS = {"read_grant_recheck_interval": 10**6}
+
+PIECE = "x" * 32_000
+
+
+async def flood(turn):
+    """Says as many large pieces as the prompt asks for."""
+    for _ in range(int(turn.text)):
+        await turn.say(PIECE)
+
+
+class Puppet:
+    """An agent that hands its Turn to the test."""
+
+    def __init__(self):
+        self._turns = {}
+
+    async def agent(self, turn):
+        self._turns[turn.id] = turn, (done := trio.Event())
+        await done.wait()
+
+    @asynccontextmanager
+    async def turn(self, api, session):
+        """The Turn has ended, on disk, once the block is left."""
+        turn_id = ok(await api.submit(session, "go"), 202)["turn_id"]
+        turn, done = await eventually(lambda: self._turns.get(turn_id))
+        yield turn
+        done.set()
+        await idle(api, session)
+
+
+async def session_where(api, session, condition):
+    async def probe():
+        found = await api.read(session)
+        return found if condition(found) else None
+
+    return await eventually(probe)
+
+
+async def idle(api, session):
+    return await session_where(api, session, lambda found: "active_turn" not in found)
+
+
+async def settled(api, session):
+    """The Session, once it has no Turn running and all its events are projected."""
+    return await session_where(
+        api,
+        session,
+        lambda found: (
+            "active_turn" not in found and found["snapshot_through_sequence"] == found["last_event_id"]
+        ),
+    )
+
+
+async def conversation(api, turns, **fields):
+    """A settled Session with two Items for each Turn."""
+    session = await api.create(**fields)
+    async with api.follow(session) as stream:
+        for number in range(turns):
+            ok(await api.submit(session, f"q{number}"))
+            await stream.until()
+    await settled(api, session)
+    return session
+
+
+async def transition(api, session, name, key=None):
+    method, path = ("DELETE", "") if name == "delete" else ("POST", f"/{name}")
+    return await api.command(method, f"{SESSIONS}/{session}{path}", key=key)
+
+
+async def rename(api, session, title, key=None):
+    return await api.command("PATCH", f"{SESSIONS}/{session}", {"title": title}, key)
+
+
+async def rebuild(api, session):
+    ok(await api.post(f"/v1/admin/sessions/{session}/rebuild"), 202)
+
+
+async def raise_floors(server):
+    await upkeep.raise_replay_floors(server.database)
+
+
+async def execute(server, sql, *args):
+    """As another node or a database administrator would: the server is not told."""
+    return await server.database.write(lambda tx: tx.fetch(sql, *args))
+
+
+def hold_reads(monkeypatch, query):
+    """Make each `Database.read` of `query` wait until the returned event is set."""
+    released, read = trio.Event(), Database.read
+
+    async def held(self, asked, *args, **kwargs):
+        if asked is query:
+            await released.wait()
+        return await read(self, asked, *args, **kwargs)
+
+    monkeypatch.setattr(Database, "read", held)
+    return released
+
+
+async def quiet(server):
+    """Wait until the node has nothing to do but wait for the clock or a client."""
+
+    async def probe():
+        await trio.testing.wait_all_tasks_blocked()
+        return not server.database._bridge._started
+
+    await eventually(probe)
+
+
+async def advance(server, clock, seconds):
+    """Move the virtual clock while no query is under way, and let what falls due happen."""
+    await quiet(server)
+    clock.jump(seconds)
+    await quiet(server)
+
+
+def sequences(events):
+    return [event["sequence"] for event in events]
+
+
+def ids(members):
+    return [member["id"] for member in members]
+
+
+def task_count():
+    def count(task):
+        return 1 + sum(count(child) for nursery in task.child_nurseries for child in nursery.child_tasks)
+
+    return count(trio.lowlevel.current_root_task())
+
+
+async def send_raw(server, request_line, headers=None, body=b""):
+    """A connection that has sent one request as the administrator. A header set to None is left out."""
+    address = urlsplit(server.url)
+    client = trio.socket.socket()
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**16)  # so that not reading soon shows
+    await client.connect((address.hostname, address.port))
+    stream = trio.SocketStream(client)
+    fields = {"Host": address.netloc, "Authorization": f"Bearer {server.api.key}", **(headers or {})}
+    lines = [request_line, *(f"{name}: {value}" for name, value in fields.items() if value is not None)]
+    await stream.send_all("\r\n".join([*lines, "", ""]).encode("latin-1") + body)
+    return stream
+
+
+async def read_raw(stream, until=None):
+    """Read to the end of the connection, or until these bytes have come."""
+    received = bytearray()
+    while not (until and until in received):
+        try:
+            data = await stream.receive_some()
+        except trio.BrokenResourceError:
+            break
+        if not data:
+            break
+        received += data
+    return bytes(received)
