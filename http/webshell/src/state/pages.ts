@@ -1,0 +1,62 @@
+/** Reads a page of a Session's Items into Blocks, even when its one Item is too large for a page. */
+
+import type { Connection } from "../api/connection";
+import { isRefusal } from "../api/errors";
+import type { ErrorDetails } from "../api/types";
+import type { Blocks } from "./blocks";
+
+const EVENTS_PER_PAGE = 1000;
+
+export interface Page {
+  nextCursor: string | null;
+  coveredSequence: number;
+  /** Where the page's first Item starts, and whether a Turn starts on the page. */
+  firstSequence: number;
+  startsTurn: boolean;
+}
+
+/** Pages go backward from the newest. */
+export async function readPage(
+  connection: Connection,
+  sessionId: string,
+  cursor: string | null,
+  blocks: Blocks,
+): Promise<Page> {
+  try {
+    const page = await connection.request("transcript/query", { sessionId, cursor });
+    page.items.forEach((item) => blocks.addItem(item));
+    page.events.forEach((event) => blocks.addEvent(event));
+    return {
+      nextCursor: page.olderCursor,
+      coveredSequence: page.coveredSequence,
+      firstSequence: page.items[0]?.firstSequence ?? 0,
+      startsTurn: page.items.some((item) => item.role === "user"),
+    };
+  } catch (error) {
+    if (!isRefusal(error, "message_page_too_large")) throw error;
+    const { details } = error;
+    await readFromLog(connection, sessionId, details, blocks);
+    return {
+      nextCursor: details.next_cursor!,
+      coveredSequence: details.covered_sequence!,
+      firstSequence: details.first_sequence!,
+      startsTurn: false,
+    };
+  }
+}
+
+async function readFromLog(connection: Connection, sessionId: string, item: ErrorDetails, blocks: Blocks) {
+  const [first, last] = [item.first_sequence!, item.last_sequence!];
+  try {
+    for (let afterSequence = first - 1; afterSequence < last;) {
+      const limit = Math.min(EVENTS_PER_PAGE, last - afterSequence);
+      const { data } = await connection.request("events/query", { sessionId, afterSequence, limit });
+      // Events without an Item, such as a retraction, can change this one too.
+      data.filter(({ itemId }) => !itemId || itemId === item.item_id).forEach((e) => blocks.addEvent(e));
+      afterSequence = data.at(-1)?.sequence ?? last;
+    }
+  } catch (error) {
+    if (!isRefusal(error, "cursor_expired")) throw error;
+    blocks.addNotice(first, "warning", "This message is too large for a page, and its events have expired.");
+  }
+}

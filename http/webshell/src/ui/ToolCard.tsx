@@ -1,0 +1,110 @@
+import * as icons from "lucide-preact";
+import type { ComponentType } from "preact";
+import { useState } from "preact/hooks";
+import type { Artifact, ToolCall } from "../api/types";
+import type { ToolBlock } from "../state/blocks";
+import { useClient } from "../state/client";
+import { formatBytes } from "../text/format";
+import { Terminal } from "../text/Terminal";
+import { Spinner } from "./controls";
+import { downloadArtifact } from "./download";
+import { useTask } from "./hooks";
+import { commandOf, ToolInput } from "./ToolInput";
+
+const FITS_TITLE = /^[ -~]{0,60}$/;
+
+const KIND_ICONS = new Map<string | undefined, icons.LucideIcon>([
+  ["execute", icons.SquareTerminal],
+  ["read", icons.FileText],
+  ["edit", icons.FilePen],
+  ["delete", icons.FileX],
+  ["move", icons.FileInput],
+  ["search", icons.Search],
+  ["fetch", icons.Globe],
+  ["think", icons.Lightbulb],
+]);
+
+export function ToolCard({ block }: { block: ToolBlock }) {
+  const { call, status } = block;
+  const [chosen, choose] = useState<boolean>();
+  const Icon = KIND_ICONS.get(call.toolKind) ?? icons.Wrench;
+  const command = commandOf(call.input);
+  const title = call.title ?? command ?? call.name ?? "Tool";
+  const output = call.output ?? call.result?.preview?.text;
+  const waiting = isWaiting(block);
+  // What a tool only read is noise until asked for. What waits for approval is shown there.
+  const noteworthy = status === "failed" || (!waiting && (command !== undefined || !!call.diffs));
+  const open = chosen ?? noteworthy;
+  const titleSaysAll = title === command && FITS_TITLE.test(title) && Object.keys(call.input!).length === 1;
+  return (
+    <section class="tool" aria-label={`Tool: ${title}`}>
+      <button class="head" aria-expanded={open} onClick={() => choose(!open)}>
+        <Icon />
+        <span class={title === command ? "title mono" : "title"}>{title}</span>
+        <Status block={block} />
+        <icons.ChevronRight class="chevron" />
+      </button>
+      {open && (
+        <div class="body">
+          <ToolInput input={titleSaysAll ? null : call.input} diffs={call.diffs} />
+          {output && <Terminal output={output} />}
+          <Footer call={call} />
+        </div>
+      )}
+    </section>
+  );
+}
+
+function isWaiting({ status, call }: ToolBlock): boolean {
+  return status === "in_progress" && call.status === "pending";
+}
+
+function Status({ block }: { block: ToolBlock }) {
+  const [tone, Icon, label] = statusOf(block);
+  return (
+    <span class={`status ${tone}`}>
+      <Icon /> {label}
+    </span>
+  );
+}
+
+function statusOf(block: ToolBlock): [tone: string, icon: ComponentType, label: string] {
+  const { status, call } = block;
+  const exitCode = call.exitCode ?? call.result?.exit_code;
+  const exit = exitCode != null && `Exit ${exitCode}`;
+  if (isWaiting(block)) return ["", icons.Clock, "Waiting"];
+  if (status === "in_progress") return ["", Spinner, "Running"];
+  if (status === "cancelled") return ["", icons.Ban, "Cancelled"];
+  if (status === "failed" || exitCode) return ["error", icons.X, exit || "Failed"];
+  return ["success", icons.Check, exit || "Done"];
+}
+
+function Footer({ call: { truncated, result } }: { call: ToolCall }) {
+  const artifacts = result?.artifacts.filter((artifact) => artifact.byte_length > 0) ?? [];
+  const partial = result?.upstream_truncated || result?.capture_status === "partial";
+  const note = partial ? "Only part of the output was kept." : truncated && "Shortened here.";
+  if (!note && artifacts.length === 0) return null;
+  return (
+    <footer>
+      <span>{note}</span>
+      {artifacts.map((artifact) => (
+        <DownloadButton artifact={artifact} />
+      ))}
+    </footer>
+  );
+}
+
+function DownloadButton({ artifact }: { artifact: Artifact }) {
+  const { connection } = useClient();
+  const [busy, run] = useTask();
+  return (
+    <button
+      class="link"
+      aria-label={`Download ${artifact.stream_role}`}
+      disabled={busy}
+      onClick={() => run(() => downloadArtifact(connection, artifact))}
+    >
+      <icons.Download /> {artifact.stream_role} · {formatBytes(artifact.byte_length)}
+    </button>
+  );
+}
