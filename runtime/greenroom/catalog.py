@@ -1,13 +1,17 @@
 """From settings to the agents and Workspaces that the node offers."""
 
 import asyncio
+import os
 import pkgutil
+import shutil
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from greenroom_actors.agents.acp.known import KNOWN_AGENTS
+from greenroom_actors.agents.acp.pool import Pool
+from greenroom_actors.agents.acp.runner import AcpRunner
 from greenroom_actors.agents.asyncio_host import asyncio_runner
 from greenroom_actors.agents.python import trio_runner
 from greenroom_actors.agents.shell import run_shell
@@ -21,47 +25,63 @@ from .settings import Settings
 from .settings.agents import AgentSettings
 
 
-@dataclass
 class Offering:
     """`discover` adds what `greenroom serve` offers when there is no file."""
 
-    settings: Settings
-    agent_loop: asyncio.AbstractEventLoop
-    discover: bool
+    def __init__(self, settings: Settings, agent_loop: asyncio.AbstractEventLoop, discover: bool) -> None:
+        self.settings = settings
+        self.agent_loop = agent_loop
+        self.discover = discover
+        self._pool = Pool(settings.acp.max_processes, settings.acp.idle_timeout)
 
     def catalog(self) -> Catalog:
         agents = {name: self._agent(name, agent) for name, agent in self.settings.agents.items()}
-        agents.setdefault("shell", self._agent("shell", AgentSettings(), admin_only=True))
+        unconfigured = (_found_on_path() if self.discover else {}) | {"shell": AgentSettings()}
+        for name, agent in unconfigured.items():
+            agents.setdefault(name, self._agent(name, agent, admin_only=True))
         return Catalog(agents, self._workspaces())
 
     def start(self, supervisor: Supervisor, core: Core) -> None:
         """Start what the agents need. It is called before the Sessions start, so it stops after them."""
+        core.context.listeners.add(self._pool.listen)
+        supervisor.start("acp agents", self._pool.run)
 
     def _agent(self, name: str, agent: AgentSettings, *, admin_only: bool = False) -> Agent:
-        kind: AgentKind
-        runner: Runner
-        if agent.python is not None and agent.acp is None:
-            function = self._function(name, agent.python)
-            on_asyncio = agent.loop == "asyncio"
-            kind, runner = (
-                "python",
-                asyncio_runner(function, self.agent_loop) if on_asyncio else trio_runner(function),
-            )
-        elif name == "shell" and agent.acp is None:
-            kind, runner = "shell", run_shell
-        else:
-            raise self._refusal(f"agents.{name}", "give exactly one of acp and python")
-        folder = self.settings.folder
+        kind, runner = self._runner(name, agent)
         policy = ProcessPolicy(
             agent.sandbox,
             agent.network,
-            tuple(folder / path for path in agent.mounts),
-            tuple(folder / path for path in agent.writable_mounts),
+            self._mounts(f"agents.{name}.mounts", agent.mounts),
+            self._mounts(f"agents.{name}.writable_mounts", agent.writable_mounts),
             tuple(agent.pass_env),
             agent.env,
         )
         tenants = None if agent.tenants is None else frozenset(agent.tenants)
-        return Agent(name, kind, runner, agent.approval, tenants, admin_only, processes=policy)
+        asks = runner.asks if isinstance(runner, AcpRunner) else True
+        return Agent(name, kind, runner, agent.approval, tenants, admin_only, asks, policy)
+
+    def _runner(self, name: str, agent: AgentSettings) -> tuple[AgentKind, Runner]:
+        if agent.acp is not None and agent.python is None:
+            program, *arguments = agent.acp
+            if "/" in program:  # from the file's folder, not from whichever Workspace it is started in
+                program = str(self.settings.folder / Path(program).expanduser())
+            timeout = self.settings.acp.start_timeout
+            return "acp", AcpRunner(self._pool, [program, *arguments], agent.asking_mode, timeout)
+        if agent.python is not None and agent.acp is None:
+            function = self._function(name, agent.python)
+            on_asyncio = agent.loop == "asyncio"
+            return "python", asyncio_runner(function, self.agent_loop) if on_asyncio else trio_runner(
+                function
+            )
+        if name == "shell" and agent.acp is None:
+            return "shell", run_shell
+        raise self._refusal(f"agents.{name}", "give exactly one of acp and python")
+
+    def _mounts(self, key: str, paths: list[Path]) -> tuple[Path, ...]:
+        mounts = tuple(Path(os.path.normpath(self.settings.folder / path)) for path in paths)
+        if missing := [mount for mount in mounts if not mount.exists()]:
+            raise self._refusal(key, f"{missing[0]} does not exist")
+        return mounts
 
     def _function(self, name: str, target: str | Callable[..., Any]) -> Callable[..., Any]:
         if not isinstance(target, str):
@@ -92,3 +112,11 @@ class Offering:
 
     def _refusal(self, key: str, reason: str) -> SetupError:
         return SetupError("invalid_config", f"In {self.settings.config or 'the settings'}, {key}: {reason}.")
+
+
+def _found_on_path() -> dict[str, AgentSettings]:
+    return {
+        name: AgentSettings(acp=[*known.argv], pass_env=[*known.model_variables])
+        for name, known in KNOWN_AGENTS.items()
+        if shutil.which(known.argv[0])
+    }

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -26,26 +27,38 @@ class Launcher:
         self, options: Options, workspaces: Sequence[Path], shared: Callable[[], Awaitable[bool]]
     ) -> None:
         self._options = options
-        self._hidden = [options.data_dir, *options.private_paths, *workspaces]
+        self._private = [options.data_dir, *options.private_paths]
+        self._workspaces = workspaces
         self._shared = shared
 
     async def place(self, session_id: str, root: Path, cwd: Path, policy: ProcessPolicy) -> Place:
         sandboxed = await self._shared() if policy.sandbox is None else policy.sandbox
         home = self._options.session_dir(session_id) / "home" if sandboxed else Path.home()
+        place = Place(policy, root, cwd, home, sandboxed)
+        await trio.to_thread.run_sync(self._prepare, place)
+        return place
 
-        def prepare() -> None:
-            if sandboxed and (reason := sandbox.why_unusable()):
-                raise Conflict(
-                    "sandbox_unavailable",
-                    f"This agent must run in a sandbox, but {reason}. Or give it `sandbox = false`.",
-                )
-            if not cwd.is_dir():
-                raise Conflict("workspace_unavailable", "The Session's directory no longer exists.")
-            if sandboxed:
-                home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    def _prepare(self, place: Place) -> None:
+        if not place.cwd.is_dir():
+            raise Conflict("workspace_unavailable", "The Session's directory no longer exists.")
+        if not place.sandboxed:
+            return
+        if reason := sandbox.why_unusable():
+            raise Conflict(
+                "sandbox_unavailable",
+                f"This agent must run in a sandbox, but {reason}. Or give it `sandbox = false`.",
+            )
+        if any(place.root.resolve() == path.resolve() for path in self._private):
+            raise Conflict(
+                "workspace_unavailable",
+                "This Workspace is the server's data directory, which a sandbox hides. "
+                "Give the Workspace or `data_dir` a folder of its own.",
+            )
+        place.home.mkdir(mode=0o700, parents=True, exist_ok=True)
 
-        await trio.to_thread.run_sync(prepare)
-        return Place(policy, root, cwd, home, sandboxed)
+    async def layout(self, place: Place) -> sandbox.Layout:
+        """What a sandbox in `place` shows."""
+        return await trio.to_thread.run_sync(sandbox.lay_out, place, self._private, self._workspaces)
 
     def environment(self, place: Place) -> dict[str, str]:
         passed = {
@@ -68,11 +81,9 @@ class Launcher:
         Leaving the block ends them all, and so does the server's death. A signal shows as exit code 128 + n.
         """
         if place.sandboxed:
-            network = network or place.policy.network
-            prefix = await trio.to_thread.run_sync(
-                lambda: sandbox.command_prefix(place, self._hidden, network=network)
-            )
-            argv = [*prefix, *argv]
+            layout, network = await self.layout(place), network or place.policy.network
+            prefix = partial(sandbox.command_prefix, layout, place.cwd, network=network)
+            argv = [*await trio.to_thread.run_sync(prefix), *argv]
         theirs, ours = os.pipe()
         try:
             process = await trio.lowlevel.open_process(
@@ -85,8 +96,13 @@ class Launcher:
                 pass_fds=[theirs],
                 start_new_session=True,  # Ctrl-C is for the server, which then stops things in order
             )
-        except BaseException:
+        except BaseException as error:
             os.close(ours)
+            if isinstance(error, OSError | ValueError):  # such as too long a command, or a NUL in it
+                reason = error.strerror if isinstance(error, OSError) else error
+                raise Conflict(
+                    "launch_failed", f"The system refused to start the program: {reason}."
+                ) from error
             raise
         finally:
             os.close(theirs)

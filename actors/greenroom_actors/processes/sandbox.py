@@ -1,10 +1,14 @@
-"""The bubblewrap command line that confines a process to its Place. Touches the disk."""
+"""What a sandboxed process sees of the disk, and the bubblewrap command line for it. Blocks on the disk.
+
+Every path is the same inside as outside. Of the entries in a layout, the nearest above a path decides.
+"""
 
 import functools
 import shutil
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 from .policy import Place
 
@@ -19,8 +23,11 @@ SYSTEM_SECRETS = (
     "/etc/ssl/private",
 )
 
+Access = Literal["read", "write", "hidden", "proc", "dev"]
+Layout = dict[Path, Access]
+
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
-_BASICS = ("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp")
+_BASICS: Layout = {Path("/proc"): "proc", Path("/dev"): "dev", Path("/tmp"): "hidden"}
 
 
 def why_unusable() -> str | None:
@@ -36,37 +43,54 @@ def why_unusable() -> str | None:
 
 @functools.cache
 def _try_out(program: str) -> None:
-    command = [program, *_ISOLATION, "--ro-bind", "/", "/", *_BASICS, "true"]
+    command = [program, *_ISOLATION, *_mounts({Path("/"): "read", **_BASICS}), "true"]
     subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True)
 
 
-def command_prefix(place: Place, hidden: Iterable[Path], *, network: bool) -> list[str]:
-    """`hidden` paths are covered wherever they lie within something that is shown."""
-    readable = [*map(Path, SYSTEM), *place.policy.mounts]
-    writable = [*place.policy.writable_mounts, place.root, place.home]
-    binds = dict.fromkeys(readable, "--ro-bind") | dict.fromkeys(writable, "--bind")
-    mounts = {path: [bind, str(path), str(path)] for path, bind in binds.items() if path.exists()}
-    shown = {path: path.resolve() for path in mounts}
-    for secret in (path.resolve() for path in (*hidden, *map(Path, SYSTEM_SECRETS)) if path.exists()):
+def lay_out(place: Place, private: Iterable[Path], workspaces: Iterable[Path]) -> Layout:
+    """`private` paths are always hidden. Other Workspaces are too, unless a mount names exactly them."""
+    readable = [path for path in (*map(Path, SYSTEM), *place.policy.mounts) if path.exists()]
+    writable = [path for path in (*place.policy.writable_mounts, place.root, place.home) if path.exists()]
+    layout: Layout = {**_BASICS, **dict.fromkeys(readable, "read"), **dict.fromkeys(writable, "write")}
+    shown = {path: path.resolve() for path in (*readable, *writable)}
+    secrets = _real(workspaces).difference(shown.values()) | _real([*private, *map(Path, SYSTEM_SECRETS)])
+    for secret in sorted(secrets):
         for path, real in shown.items():
-            if not secret.is_relative_to(real) or secret == real:
-                continue
-            inside = path / secret.relative_to(real)
-            mounts[inside] = (
-                ["--tmpfs", str(inside)] if secret.is_dir() else ["--ro-bind", "/dev/null", str(inside)]
-            )
-            # A mount point cannot be renamed, so no process can move a secret out from under its cover.
-            for parent in inside.parents:
-                if binds[path] == "--bind" and path in parent.parents:
-                    mounts.setdefault(parent, ["--bind", str(parent), str(parent)])
-    covers = [path for path, mount in mounts.items() if mount[0] == "--tmpfs"]
-    arguments = [
-        shutil.which("bwrap") or "bwrap",
-        *_ISOLATION,
-        *(["--share-net"] if network else []),
-        *_BASICS,
-    ]
-    for path in sorted(mounts):  # parents first
-        if path in shown or not any(cover in path.parents for cover in covers) or mounts[path][0] != "--bind":
-            arguments += mounts[path]
-    return [*arguments, "--chdir", str(place.cwd), "--"]
+            if secret.is_relative_to(real):
+                inside = path / secret.relative_to(real)
+                if access_to(inside, layout) != "hidden":
+                    layout[inside] = "hidden"
+    # A mount point cannot be renamed. So no process can move a secret out from under its cover,
+    # or put a link where the next sandbox expects a mount.
+    for parent in {parent for path in layout for parent in path.parents}:
+        if access_to(parent, layout) == "write":
+            layout[parent] = "write"
+    return layout
+
+
+def _real(paths: Iterable[Path]) -> set[Path]:
+    return {path.resolve() for path in paths if path.exists()}
+
+
+def access_to(path: Path, layout: Layout) -> Access:
+    return next((layout[above] for above in (path, *path.parents) if above in layout), "hidden")
+
+
+def command_prefix(layout: Layout, cwd: Path, *, network: bool) -> list[str]:
+    program = shutil.which("bwrap") or "bwrap"
+    return [program, *_ISOLATION, *["--share-net"] * network, *_mounts(layout), "--chdir", str(cwd), "--"]
+
+
+def _mounts(layout: Layout) -> list[str]:
+    arguments = []
+    for path, access in sorted(layout.items()):  # parents first
+        match access:
+            case "read" | "write":
+                arguments += ["--bind" if access == "write" else "--ro-bind", str(path), str(path)]
+            case "hidden":
+                arguments += (
+                    ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", "/dev/null", str(path)]
+                )
+            case "proc" | "dev":
+                arguments += [f"--{access}", str(path)]
+    return arguments

@@ -14,6 +14,7 @@ class AgentSettings(Section):
     """One of `acp` and `python` says what the agent is. `[agents.shell]` needs neither."""
 
     acp: list[str] | None = Field(default=None, min_length=1)
+    asking_mode: str | None = None  # the ACP session mode in which it asks before it acts
     python: str | Callable[..., Any] | None = None
     loop: Literal["trio", "asyncio"] | None = None
     approval: ApprovalMode = "default"
@@ -29,3 +30,4 @@ class AgentSettings(Section):
 class AcpSettings(Section):
     max_processes: int = Field(default=8, ge=1)
     idle_timeout: Period = 600
+    start_timeout: Period = 60
