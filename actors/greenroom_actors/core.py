@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from greenroom_storage.blobs import Blobs
 from greenroom_storage.committer import Committer
 from greenroom_storage.database import Database
 
@@ -9,12 +10,17 @@ from . import upkeep
 from .access.credentials import Credentials
 from .access.rechecks import Rechecker
 from .catalog import Catalog
+from .journal.service import Journal
 from .options import Options
+from .outputs.courier import Courier
+from .outputs.downloads import Downloads
+from .outputs.publications import Publications
 from .processes.launcher import Launcher
 from .sessions.context import Context
 from .sessions.registry import Registry
 from .supervision.supervisor import Supervisor
 from .usecases.admission import Admission
+from .usecases.artifacts import Artifacts
 from .usecases.gate import Gate
 from .usecases.listing import SessionList
 from .usecases.reads import Reads
@@ -28,7 +34,11 @@ class Core:
         self.credentials = Credentials(database, options, self.rechecker)
         folders = [workspace.path for workspace in catalog.workspaces.values()]
         launcher = Launcher(options, folders, self.credentials.others_can_sign_in)
-        self.context = context = Context(database, Committer(database), catalog, options, launcher)
+        self.blobs = Blobs(options.blob_dir, options.keep_free_bytes)
+        publications = Publications(database, self.blobs, options.quotas)
+        self.context = context = Context(
+            database, Committer(database), catalog, options, launcher, publications
+        )
         self.registry = Registry(context)
         self.gate = Gate(context, self.registry)
         self.workspaces = Workspaces(context, self.rechecker)
@@ -36,6 +46,10 @@ class Core:
         self.reads = Reads(context, self.registry, self.gate)
         self.streams = Streams(context, self.registry, self.gate, self.rechecker)
         self.session_list = SessionList(context, self.gate, self.workspaces)
+        self.journal = Journal(database)
+        self.downloads = Downloads(database, self.blobs, options)
+        self.artifacts = Artifacts(context, self.gate, self.downloads)
+        context.listeners.add(self.downloads.void_deleted)
 
     async def start(self, supervisor: Supervisor) -> None:
         """Each child may rely on those started before it, since they stop after it."""
@@ -44,6 +58,9 @@ class Core:
         supervisor.start("rechecker", self.rechecker.run)
         supervisor.start("sessions", self.registry.run, stop=self.registry.stop)
         await self.registry.recover()
+        supervisor.start("courier", Courier(database, self.context.publications, self.registry).run)
+        supervisor.start("download rechecker", self.downloads.rechecker.run)
+        supervisor.start("download timeouts", self.downloads.time_out_stalled)
         interval = min(upkeep.SWEEP_INTERVAL, max(options.deletion_grace, 0.1))
         supervisor.start("sweeper", partial(upkeep.every, interval, self._sweep))
         if options.replay_floor_interval is not None:
@@ -54,4 +71,4 @@ class Core:
 
     async def _sweep(self) -> None:
         await upkeep.forget_expired_credentials(self.context.database)
-        await upkeep.collect_deleted_sessions(self.context.database, self.context.options)
+        await upkeep.collect_deleted_sessions(self.context.database, self.blobs, self.context.options)

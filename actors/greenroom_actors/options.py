@@ -7,8 +7,19 @@ from .supervision.supervisor import RestartPolicy
 
 
 @dataclass(frozen=True)
+class Quotas:
+    """On stored tool output. `active_captures` is for each tenant."""
+
+    execution_bytes: int = 2 * 2**30
+    session_bytes: int = 32 * 2**30
+    tenant_bytes: int = 2**40
+    active_captures: int = 256
+
+
+@dataclass(frozen=True)
 class Options:
     data_dir: Path
+    blob_dir: Path
     private_paths: tuple[Path, ...] = ()  # hidden from sandboxes, like the data directory
     signed_mode: bool = False  # a signing key lets its holder act as any actor
     action_timeout: float = 24 * 3600
@@ -16,6 +27,12 @@ class Options:
     deletion_grace: float = 24 * 3600
     recheck_interval: float = 5
     replay_floor_interval: float | None = None  # None: floors stay where they are
+    command_timeout: float = 600
+    quotas: Quotas = field(default_factory=Quotas)
+    keep_free_bytes: int = 256 * 2**20
+    read_revalidation_interval: float = 5
+    read_timeout: float = 120
+    max_concurrent_reads: int = 4
     restarts: RestartPolicy = field(default_factory=RestartPolicy)
 
     def session_dir(self, session_id: str) -> Path:

@@ -6,9 +6,11 @@ from typing import NoReturn
 
 import trio
 
+from greenroom_storage.blobs import Blobs
 from greenroom_storage.database import Database
+from greenroom_storage.drivers import Transaction
 from greenroom_storage.errors import GreenroomError
-from greenroom_storage.queries import access, heads, sessions
+from greenroom_storage.queries import access, heads, outputs, sessions
 from greenroom_storage.values import now_ms
 
 from .diagnostics import logger
@@ -40,11 +42,18 @@ async def forget_expired_credentials(database: Database) -> None:
         await trio.lowlevel.checkpoint()
 
 
-async def collect_deleted_sessions(database: Database, options: Options) -> None:
+async def collect_deleted_sessions(database: Database, blobs: Blobs, options: Options) -> None:
     """Free what deleted Sessions hold once their grace period is over. Safe to cut short and repeat."""
     before = now_ms() - int(options.deletion_grace * 1000)
     while due := await database.read(sessions.due_for_collection, before, SESSIONS_PER_SLICE):
         for session_id in due:
             await trio.to_thread.run_sync(shutil.rmtree, options.session_dir(session_id), True)
-            while not await database.write(sessions.collect_slice, session_id, ROWS_PER_SLICE):
+            await trio.to_thread.run_sync(blobs.delete_session, session_id)
+            while not await database.write(_collect_slice, session_id):
                 await trio.lowlevel.checkpoint()
+
+
+async def _collect_slice(tx: Transaction, session_id: str) -> bool:
+    if done := await sessions.collect_slice(tx, session_id, ROWS_PER_SLICE):
+        await outputs.refund_session(tx, session_id)
+    return done

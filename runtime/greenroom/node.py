@@ -10,7 +10,7 @@ from pathlib import Path
 from greenroom_actors.access.credentials import new_secret
 from greenroom_actors.access.principal import Principal
 from greenroom_actors.core import Core
-from greenroom_actors.options import Options
+from greenroom_actors.options import Options, Quotas
 from greenroom_actors.supervision.supervisor import open_supervisor
 from greenroom_http.app import App
 from greenroom_http.options import HttpOptions
@@ -57,6 +57,10 @@ async def open_node(
         core = Core(database, catalog, _options(settings))
         exposed = settings.public_url or not all(ipaddress.ip_address(ip).is_loopback for ip, _ in addresses)
         admin, key = await _admit_administrator(core, settings, exposed=bool(exposed))
+        if settings.internal.key == key:
+            raise SetupError(
+                "invalid_config", "internal.key must be a secret of its own, not the administrator's key."
+            )
         app = App(core, _http_options(settings), url)
         server = HttpServer(app, listeners)
 
@@ -91,12 +95,13 @@ def _local_url(address: str, port: int) -> str:
 
 
 def _options(settings: Settings) -> Options:
-    events, sessions = settings.events, settings.sessions
-    private = [settings.config] if settings.config else []
+    events, sessions, artifacts = settings.events, settings.sessions, settings.artifacts
+    private = [settings.blob_dir, *([settings.config] if settings.config else [])]
     if file := sqlite_path(settings.database_url):
         private += [Path(f"{file}{suffix}") for suffix in ("", "-wal", "-shm", ".lock")]
     return Options(
         data_dir=settings.data_dir,
+        blob_dir=settings.blob_dir,
         private_paths=tuple(private),
         signed_mode=settings.auth.signing_key is not None,
         action_timeout=sessions.approval_timeout,
@@ -104,6 +109,17 @@ def _options(settings: Settings) -> Options:
         deletion_grace=sessions.deletion_grace,
         recheck_interval=events.read_grant_recheck_interval,
         replay_floor_interval=events.replay_floor_interval if events.replay_floor_enabled else None,
+        command_timeout=sessions.command_timeout,
+        quotas=Quotas(
+            artifacts.execution_bytes,
+            artifacts.session_bytes,
+            artifacts.tenant_bytes,
+            artifacts.active_captures,
+        ),
+        keep_free_bytes=artifacts.keep_free_bytes,
+        read_revalidation_interval=artifacts.read_revalidation_interval,
+        read_timeout=artifacts.read_timeout,
+        max_concurrent_reads=artifacts.max_concurrent_reads,
     )
 
 
@@ -112,6 +128,7 @@ def _http_options(settings: Settings) -> HttpOptions:
         public_url=settings.public_url,
         allowed_origins=frozenset(settings.allowed_origins),
         signing_key=settings.auth.signing_key,
+        worker_key=settings.internal.key,
         heartbeat_interval=settings.events.heartbeat_interval,
     )
 

@@ -6,6 +6,8 @@ from .records import Record
 from .records.access import Credential, Grant
 from .records.events import EventRow
 from .records.items import Chunk, Item, Milestone
+from .records.journal import JournalHead, PageDigest, Revision, Snapshot
+from .records.outputs import Artifact, ProducerOperation, Publication, Segment, ToolResult, Usage
 from .records.resources import Reference, Resource
 from .records.sessions import Action, Head, Operation, Session, Turn
 from .table import Index, Table
@@ -24,6 +26,7 @@ FLOOR_CAN_RISE = (
 )
 LISTED = "deleted_at IS NULL"
 UNCOLLECTED = "deleted_at IS NOT NULL AND collected = FALSE"
+UNDELIVERED = "delivered = FALSE"
 
 FORMAT = Table("greenroom_format", Format, "version")
 
@@ -69,6 +72,56 @@ ITEMS = Table(
 )
 CHUNKS = Table("chunks", Chunk, "session_id, item_id, first_sequence", append_only=True, collected=True)
 MILESTONES = Table("milestones", Milestone, "session_id, turn_id, type", collected=True)
+
+PUBLICATIONS = Table(
+    "publications",
+    Publication,
+    "session_id, id",
+    Index("publications_by_call", "session_id, execution_call_id", unique=True),
+    Index("publications_by_item", "session_id, item_id", unique=True),
+    Index("publications_undelivered", "session_id", UNDELIVERED),
+    collected=True,
+)
+SEGMENTS = Table(
+    "segments", Segment, "session_id, publication_id, stream, ordinal", append_only=True, collected=True
+)
+PRODUCER_OPERATIONS = Table(
+    "producer_operations",
+    ProducerOperation,
+    "session_id, publication_id, id",
+    append_only=True,
+    collected=True,
+)
+USAGE = Table("output_usage", Usage, "tenant, session_id")
+TOOL_RESULTS = Table("tool_results", ToolResult, "session_id, item_id", append_only=True, collected=True)
+ARTIFACTS = Table(
+    "artifacts",
+    Artifact,
+    "session_id, id",
+    Index("artifacts_in_order", "session_id, sequence, stream"),
+    append_only=True,
+    collected=True,
+)
+
+JOURNAL_HEADS = Table("journal_heads", JournalHead, "session_id")  # stays, to refuse writers for good
+JOURNAL = Table(
+    "journal",
+    Revision,
+    "session_id, revision",
+    Index("journal_by_command", "session_id, operation, command_id", unique=True),
+    Index("journal_by_sequence", "session_id, last_sequence"),
+    append_only=True,
+    collected=True,
+)
+SNAPSHOTS = Table(
+    "snapshots",
+    Snapshot,
+    "session_id, id",
+    Index("snapshots_by_revision", "session_id, revision, id"),
+    append_only=True,
+    collected=True,
+)
+PAGE_DIGESTS = Table("page_digests", PageDigest, "session_id, revision", collected=True)
 
 REFERENCES = Table(
     "resource_references",

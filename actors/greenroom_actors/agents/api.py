@@ -10,6 +10,8 @@ from greenroom_storage.values import new_id
 from ..sessions.history import History
 from ..sessions.tool_calls import Diff, ToolCall, ToolStatus
 from ..sessions.turn import RunningTurn
+from .commands import CommandResult as CommandResult
+from .commands import run_command
 
 T = TypeVar("T")
 
@@ -76,6 +78,13 @@ class Turn:
         """
         call = ToolCall(id or new_id("call"), name, title, kind, input=input, diffs=diffs)
         return await self._call(self._running.approve, call)
+
+    async def run(self, command: str, *, timeout: float | None = None) -> CommandResult:
+        """Run a shell command in `workspace`, once it is approved. Its whole output becomes artifacts.
+
+        It gets no stdin and none of the server's secrets. `timeout` is in seconds.
+        """
+        return await self._call(run_command, self._running, command, timeout)
 
     async def ask(self, question: str, choices: Sequence[str]) -> str | None:
         """Ask the user to pick one of `choices`. None if they skip the question or it expires."""

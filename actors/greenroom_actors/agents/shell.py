@@ -1,7 +1,8 @@
 """The built-in agent that needs no model: it runs what was typed, after approval."""
 
 from ..sessions.turn import RunningTurn
+from .commands import run_command
 
 
 async def run_shell(turn: RunningTurn) -> None:
-    raise NotImplementedError
+    await run_command(turn, turn.text.replace("\r\n", "\n").strip())

@@ -7,10 +7,11 @@ materializer are child tasks. Any fault ends all three; the successor starts fro
 import trio
 
 from greenroom_storage.errors import Conflict, GreenroomError, NotFound
-from greenroom_storage.queries import turns
+from greenroom_storage.queries import outputs, turns
 from greenroom_storage.records.sessions import Operation
 from greenroom_storage.values import now_ms
 
+from ..outputs import results
 from ..supervision.mailbox import Letter, Mailbox
 from . import commands
 from .approvals import action_not_found, refusal_of
@@ -101,7 +102,10 @@ class SessionActor:
             case commands.Rename(operation, title):
                 self._rename(operation, title)
             case commands.Transition(operation):
-                self._transition(operation)
+                await self._transition(operation)
+            case commands.Deliver(delivery):
+                await self._deliver(delivery)
+                return
             case commands.Rebuild():
                 await self._materializer.rebuild()
                 return
@@ -147,15 +151,23 @@ class SessionActor:
         assert self._running is not None
         self._running.approvals.decide(answer.option_id, operation.actor)
 
+    async def _deliver(self, delivery: results.Delivery) -> None:
+        await self._log.wait_durable()
+        session_id, publication_id = self._state.session.id, delivery.binding.publication_id
+        publication = await self._context.database.read(outputs.publication, session_id, publication_id)
+        if publication and not publication.delivered:
+            results.deliver(self._log, delivery)
+
     def _rename(self, operation: Operation, title: str) -> None:
         requested, updated = move_for("rename", self._state.session.status).events
         self._state.change_session(title=title, folded_title=title.casefold())
         self._log.emit(requested, None, {"sessionId": operation.session_id})
         self._log.emit(updated, None, {"sessionId": operation.session_id, "metadata": {"title": title}})
 
-    def _transition(self, operation: Operation) -> None:
+    async def _transition(self, operation: Operation) -> None:
         move = move_for(operation.type, self._state.session.status)
         self._refuse_during_turn()
+        await self._log.wait_durable()  # a deleted Session's journal would refuse the last Turn's end
         also = {"deleted_at": now_ms()} if move.target == "deleted" else {"shown_status": move.target}
         self._state.change_session(status=move.target, **also)
         for event in move.events:

@@ -74,7 +74,9 @@ class Approvals:
         timeout = state.context.options.action_timeout
         shown = _whole_input(call)
         async with self._asking:
-            if state.active_turn is None or state.active_turn.id != self._turn_id:
+            if self._turn_is_running():
+                await state.hold_journal()
+            if not self._turn_is_running():
                 return None
             action = self._open(kind, call, options, shown, timeout)
             self._choice = None
@@ -88,6 +90,10 @@ class Approvals:
                     state.close_action("expired" if patience.cancelled_caught else "cancelled")
             await state.log.wait_durable()
             return self._choice
+
+    def _turn_is_running(self) -> bool:
+        turn = self._state.turn
+        return turn is not None and (turn.id, turn.status) == (self._turn_id, "running")
 
     def decide(self, option_id: str, actor: str) -> None:
         self._state.close_action("decided", option_id=option_id, decided_by=actor, decided_at=now_ms())

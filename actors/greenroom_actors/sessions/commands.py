@@ -4,6 +4,8 @@ import msgspec
 
 from greenroom_storage.records.sessions import ActionKind, Operation
 
+from ..outputs.results import Delivery
+
 
 class Create(msgspec.Struct, frozen=True, tag=True):
     operation: Operation
@@ -42,8 +44,14 @@ class Transition(msgspec.Struct, frozen=True, tag=True):
     operation: Operation
 
 
+class Deliver(msgspec.Struct, frozen=True, tag=True):
+    """Show an ended publication's result, unless that has been done."""
+
+    delivery: Delivery
+
+
 class Rebuild(msgspec.Struct, frozen=True, tag=True):
     pass
 
 
-Command = Create | Submit | Cancel | Respond | Rename | Transition | Rebuild
+Command = Create | Submit | Cancel | Respond | Rename | Transition | Deliver | Rebuild

@@ -9,6 +9,7 @@ from greenroom_storage.records.sessions import Session, Turn
 
 from ..catalog import Catalog
 from ..options import Options
+from ..outputs.publications import Publications
 from ..processes.launcher import Launcher
 
 Listener = Callable[[Session, Turn | None], None]
@@ -22,4 +23,5 @@ class Context:
     catalog: Catalog
     options: Options
     launcher: Launcher
+    publications: Publications
     listeners: set[Listener] = field(default_factory=set)

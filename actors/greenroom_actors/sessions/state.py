@@ -6,6 +6,7 @@ Each method changes the records and queues the matching events in one go, so the
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import trio
 from msgspec.structs import replace
 
 from greenroom_storage.committer import Append
@@ -15,6 +16,7 @@ from greenroom_storage.records.events import Entry, Event
 from greenroom_storage.records.sessions import Action, ActionState, Head, Session, Turn, TurnStatus
 from greenroom_storage.values import now_ms
 
+from ..journal import owner
 from ..projection.ids import input_item_id
 from .context import Context
 from .feed import Batch, Feed
@@ -35,12 +37,15 @@ class SessionState:
         head: Head | None = None,
         turn: Turn | None = None,
         action: Action | None = None,
+        journal_hold: owner.Hold | None = None,
     ) -> None:
         """Without a `head` the Session is new, and exists once something is committed."""
         self.context = context
         self.session = session
         self.turn = turn  # the latest
         self.action = action  # the one that waits for an answer
+        self.journal_hold = journal_hold
+        self._taking_journal = trio.Lock()
         self.log = Log(head or Head(session.id, 1), context.committer, self._committed, new=head is None)
         self.on_events: Callable[[Sequence[Entry]], None] = lambda entries: None
         self._feed = feed
@@ -60,6 +65,15 @@ class SessionState:
     @property
     def active_turn(self) -> Turn | None:
         return self.turn if self.turn and not self.turn.finished else None
+
+    async def hold_journal(self) -> owner.Hold:
+        """Take the journal, if this Turn has not yet. The Turn's end releases it."""
+        async with self._taking_journal:
+            if self.journal_hold is None:
+                self.journal_hold = await self.context.database.write(
+                    owner.take, self.session, self.log.head.epoch
+                )
+            return self.journal_hold
 
     def change_session(self, **fields: Any) -> None:
         self.session = replace(self.session, updated_at=now_ms(), **fields)
@@ -92,6 +106,9 @@ class SessionState:
         turn = self.change_turn(status=status, completed_at=now_ms(), error_code=data.get("code"))
         self.log.emit(f"turn.{status}", turn.id, data)
         self.log.move_head(active_sequence=None)
+        if hold := self.journal_hold:
+            self.journal_hold = None
+            self.log.run_step(lambda tx: owner.release(tx, hold, turn.id, status))
         self.change_session()
 
     def interrupt_turn(self) -> None:
@@ -111,6 +128,13 @@ class SessionState:
         self.log.save(action)
         self.log.emit("action.updated", None, {"actionId": action.id, "state": action.state})
         self.change_turn(action_id=self.action and self.action.id)
+        if hold := self.journal_hold:
+            change = {"actionId": action.id, "state": action.state, "inputResourceId": action.resource_id}
+            events = [
+                ("action.changed", change | {"optionId": action.option_id, "decidedBy": action.decided_by})
+            ]
+            command_id = f"{action.id}:{action.state}"
+            self.log.run_step(lambda tx: owner.append(tx, hold.writer, "changeAction", command_id, events))
 
     def _committed(self, append: Append) -> None:
         if append.entries:
@@ -126,10 +150,14 @@ class SessionState:
                     listener(self.session, turn)
 
 
-async def _claim(tx: Transaction, session_id: str) -> tuple[Session, Head, Turn | None, Action | None] | None:
+async def _claim(
+    tx: Transaction, session_id: str
+) -> tuple[Session, Head, Turn | None, Action | None, owner.Hold | None] | None:
     await heads.claim(tx, session_id)
     if (summary := await sessions.get(tx, "", session_id)) is None:
         return None
     action_id = summary.turn and summary.turn.action_id
     action = await turns.get_action(tx, session_id, action_id) if action_id else None
-    return summary.session, summary.head, summary.turn, action
+    interrupted = summary.head.active_sequence is not None
+    hold = await owner.take_over(tx, summary.session, summary.head.epoch) if interrupted else None
+    return summary.session, summary.head, summary.turn, action, hold

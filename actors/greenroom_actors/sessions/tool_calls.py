@@ -49,6 +49,7 @@ class ToolCall(msgspec.Struct, frozen=True):
     output: str | None = None  # all of it so far; the stream carries its end
     diffs: Sequence[Diff] | None = None
     exit_code: int | None = None
+    output_bytes: int | None = None  # how much the tool has printed in all
 
 
 def label(text: str) -> str:
@@ -64,8 +65,8 @@ def event_data(call: ToolCall) -> dict[str, Any]:
     """The fields that `call` sets, cut to their limits."""
     labels = {"name": call.name, "title": call.title, "toolKind": call.kind, "status": call.status}
     data: dict[str, Any] = {key: label(value) for key, value in labels.items() if value is not None}
-    if call.exit_code is not None:
-        data["exitCode"] = int(call.exit_code)
+    numbers = {"exitCode": call.exit_code, "outputBytes": call.output_bytes}
+    data |= {key: int(value) for key, value in numbers.items() if value is not None}
 
     def clip(text: str, limit: int) -> str:
         clipped = clip_text(text, limit)

@@ -5,7 +5,7 @@ passes through no mailbox. After the terminal event every write is refused.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from greenroom_storage.values import clean_text, clip_text
 
 from ..catalog import Agent, stricter
 from ..diagnostics import logger
+from ..outputs.capture import keep_output
 from ..processes.policy import Place
 from ..projection.fold import RECONCILED
 from ..projection.ids import tool_item_id
@@ -192,6 +193,13 @@ class RunningTurn:
         self.emit("item.tool_call.updated", data | event_data(call), size=OUTPUT_LIMIT)
         self._tool_calls.add(call_id)
         await self._pace()
+
+    async def keep_output(
+        self, call: ToolCall, content: AsyncIterable[bytes], *, upstream_truncated: bool = False
+    ) -> None:
+        """End a tool call with `content` as its artifact. Later reports of that call change nothing."""
+        await self.report(call)
+        await keep_output(self.state, self.id, call, content, upstream_truncated=upstream_truncated)
 
     async def approve(self, call: ToolCall) -> bool:
         """Whether `call` may run: by the approval mode, or else by an operator's durable decision."""

@@ -8,13 +8,14 @@ from typing import Any
 import platformdirs
 from pydantic import Field, ValidationError
 from pydantic_core import ErrorDetails
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
+from greenroom_actors.options import Options, Quotas
 from greenroom_storage.database import sqlite_path
 from greenroom_storage.errors import SetupError
 
 from .agents import AcpSettings, AgentSettings
-from .values import Duration, Name, Origin, Period, Section, UserPath, WebUrl
+from .values import Duration, Name, Origin, Period, Section, Size, UserPath, WebUrl
 
 CONFIG_NAME = "greenroom.toml"
 
@@ -29,27 +30,40 @@ class AuthSettings(Section):
 
 
 class EventSettings(Section):
-    read_grant_recheck_interval: Duration = 5
+    read_grant_recheck_interval: Duration = Options.recheck_interval
     heartbeat_interval: Period = 15
     replay_floor_enabled: bool = False
     replay_floor_interval: Period = 60
 
 
 class SessionSettings(Section):
-    approval_timeout: Period = 24 * 3600
-    idle_timeout: Period = 60
-    deletion_grace: Duration = 24 * 3600
+    approval_timeout: Period = Options.action_timeout
+    idle_timeout: Period = Options.idle_timeout
+    deletion_grace: Duration = Options.deletion_grace
+    command_timeout: Period = Options.command_timeout
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix="GREENROOM_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True
-    )
+class ArtifactSettings(Section):
+    execution_bytes: Size = Quotas.execution_bytes
+    session_bytes: Size = Quotas.session_bytes
+    tenant_bytes: Size = Quotas.tenant_bytes
+    active_captures: int = Field(default=Quotas.active_captures, ge=1)
+    keep_free_bytes: Size = Options.keep_free_bytes
+    read_revalidation_interval: Duration = Options.read_revalidation_interval
+    read_timeout: Period = Options.read_timeout
+    max_concurrent_reads: int = Field(default=Options.max_concurrent_reads, ge=1)
 
+
+class InternalSettings(Section):
+    key: str | None = Field(default=None, min_length=32, pattern=r"^[!-~]+$", repr=False)
+
+
+class Settings(Section):
     host: str = "127.0.0.1"
     port: int = Field(default=7466, ge=0, le=65535)
     data_dir: UserPath = Field(default_factory=lambda: platformdirs.user_data_path("greenroom"))
     database: str | None = Field(default=None, repr=False)
+    blobs: str | None = None
     api_key: str | None = Field(default=None, pattern=r"^[!-~]+$", repr=False)
     public_url: WebUrl | None = None
     allowed_origins: list[Origin] = Field(default_factory=list)
@@ -57,6 +71,8 @@ class Settings(BaseSettings):
     auth: AuthSettings = AuthSettings()
     events: EventSettings = EventSettings()
     sessions: SessionSettings = SessionSettings()
+    artifacts: ArtifactSettings = ArtifactSettings()
+    internal: InternalSettings = InternalSettings()
     acp: AcpSettings = AcpSettings()
     agents: dict[Name, AgentSettings] = Field(default_factory=dict)
     workspaces: dict[Name, WorkspaceSettings] = Field(default_factory=dict)
@@ -68,14 +84,24 @@ class Settings(BaseSettings):
         return self.config.parent if self.config else Path.cwd()
 
     @property
+    def blob_dir(self) -> Path:
+        return Path(self.blobs) if self.blobs else self.data_dir / "blobs"
+
+    @property
     def database_url(self) -> str:
         return self.database or f"sqlite:///{self.data_dir / 'greenroom.db'}"
+
+
+class _Variables(BaseSettings, Settings):
+    """Only tells pydantic-settings which variables to look for."""
 
 
 def load_settings(config: Path | str | None = None, *, search: bool = True, **arguments: Any) -> Settings:
     """Read `config` or else, with `search`, `GREENROOM_CONFIG` or `./greenroom.toml`."""
     try:
-        from_env = EnvSettingsSource(Settings)()
+        from_env = EnvSettingsSource(
+            _Variables, env_prefix="GREENROOM_", env_nested_delimiter="__", env_ignore_empty=True
+        )()
     except SettingsError as error:
         raise SetupError("invalid_config", f"A GREENROOM_ variable must hold JSON: {error}.") from None
     if config is None and search:
@@ -84,7 +110,7 @@ def load_settings(config: Path | str | None = None, *, search: bool = True, **ar
     from_file = _read(path) if path else {}
     given = {name: value for name, value in arguments.items() if value is not None}
     try:
-        settings = Settings(**_merge(_merge(from_file, from_env), given | {"config": path}))
+        settings = Settings.model_validate(_merge(_merge(from_file, from_env), given | {"config": path}))
     except ValidationError as error:
         sources = (("the arguments", given), ("the GREENROOM_ variables", from_env), (str(path), from_file))
         raise SetupError("invalid_config", "\n".join(_explain(e, sources) for e in error.errors())) from None
@@ -95,6 +121,10 @@ def load_settings(config: Path | str | None = None, *, search: bool = True, **ar
     anchored: dict[str, Any] = {"data_dir": (base("data_dir") / settings.data_dir).resolve()}
     if file := sqlite_path(settings.database or ""):
         anchored["database"] = f"sqlite:///{base('database') / file}"
+    if settings.blobs:
+        if "://" in (folder := settings.blobs.removeprefix("file://")):
+            raise SetupError("invalid_config", "blobs must be a directory, or a file:// URL of one.")
+        anchored["blobs"] = str(base("blobs") / Path(folder).expanduser())
     return settings.model_copy(update=anchored)
 
 
@@ -122,7 +152,7 @@ def _explain(error: ErrorDetails, sources: tuple[tuple[str, dict[str, Any]], ...
     key = ".".join(location)
     if error["type"] != "extra_forbidden":
         return f"In {source}, {key}: {error['msg'].removeprefix('Value error, ')}."
-    known = [*Settings.model_fields, *(name for s in Section.__subclasses__() for name in s.model_fields)]
+    known = [name for section in Section.__subclasses__() for name in section.model_fields]
     if location[-1] in known:
         return f"In {source}, unknown key {key}. It belongs in another section; see docs/configuration.md."
     close = difflib.get_close_matches(location[-1], known, 1)

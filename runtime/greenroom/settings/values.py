@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, TypeAdapter
 
 from greenroom_actors.access.principal import NAME_PATTERN
 
@@ -15,13 +15,21 @@ class Section(BaseModel):
 
 
 def _seconds(value: object) -> object:
-    if isinstance(value, timedelta) or (isinstance(value, str) and value.strip().upper().startswith("P")):
-        given = value.strip().upper() if isinstance(value, str) else value
-        return TypeAdapter(timedelta).validate_python(given).total_seconds()
     try:
+        if isinstance(value, str) and value.strip().upper().startswith("P"):
+            value = TypeAdapter(timedelta).validate_python(value.strip().upper())
+        if isinstance(value, timedelta):
+            return value.total_seconds()
         return float(value) if isinstance(value, str) else value
     except ValueError:
         raise ValueError('give seconds, such as 5, or an ISO 8601 duration, such as "PT5S"') from None
+
+
+def _bytes(value: object) -> int:
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(value))
+    except ValueError:
+        raise ValueError('give bytes, such as 1000000, or a size with a unit, such as "2 GiB"') from None
 
 
 def _web_url(url: str) -> str:
@@ -39,6 +47,7 @@ def _origin(url: str) -> str:
 
 Duration = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_seconds)]
 Period = Annotated[float, Field(gt=0, le=1e9), BeforeValidator(_seconds)]
+Size = Annotated[int, Field(ge=0, le=2**60), BeforeValidator(_bytes)]
 Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 WebUrl = Annotated[str, AfterValidator(_web_url)]

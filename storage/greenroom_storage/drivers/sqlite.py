@@ -24,7 +24,7 @@ WAL_LIMIT = 64 * 2**20  # what the WAL shrinks back to after a large write
 _SPELLINGS = [
     (r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))"),
     (r"\$(\d+)", r"?\1"),
-    (r" FOR UPDATE", ""),  # the single writer already excludes everyone
+    (r" FOR UPDATE( OF \w+)?", ""),  # the single writer already excludes everyone
     (r"\bGREATEST\(", "MAX("),
     (r"\bLEAST\(", "MIN("),
     (r"\{now\}", "CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"),

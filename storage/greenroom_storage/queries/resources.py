@@ -5,10 +5,14 @@ from ..records.resources import OwnerKind, Resource
 from ..schema import REFERENCES, RESOURCES
 
 
-async def by_ids(tx: Transaction, session_id: str, resource_ids: list[str]) -> dict[str, Resource]:
+async def by_ids(
+    tx: Transaction, session_id: str, resource_ids: list[str], *, body: bool = True
+) -> dict[str, Resource]:
+    """Without `body`, only what describes them."""
     if not resource_ids:
         return {}
-    sql = f"{RESOURCES.select} WHERE session_id = $1 AND id = ANY($2)"
+    columns = RESOURCES.columns if body else RESOURCES.columns.removesuffix("body") + "CAST('' AS TEXT)"
+    sql = f"SELECT {columns} FROM resources WHERE session_id = $1 AND id = ANY($2)"
     return {found.id: found for found in RESOURCES.decode(await tx.fetch(sql, session_id, resource_ids))}
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from . import Record
 
-OwnerKind = Literal["message", "action"]
+OwnerKind = Literal["message", "action", "journal", "native_snapshot", "capture"]
 
 
 class Resource(Record, frozen=True):
