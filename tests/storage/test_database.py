@@ -1,0 +1,155 @@
+"""The contract that both drivers keep."""
+
+import asyncio
+import sqlite3
+import threading
+
+import pytest
+import trio
+
+from greenroom_storage.blobs import Blobs
+from greenroom_storage.database import open_database, save
+from greenroom_storage.errors import Corrupt, Exhausted, SetupError
+from greenroom_storage.queries import access, events
+from greenroom_storage.records.access import Credential, Grant
+from greenroom_storage.records.events import Deltas, Event
+from greenroom_storage.records.sessions import Head
+from greenroom_storage.schema import CREDENTIALS, GRANTS
+from greenroom_storage.values import now_ms
+from tests.support.api import eventually
+
+
+@pytest.fixture
+async def database(database_url):
+    async with open_database(database_url) as database:
+        yield database
+
+
+def grant(actor, role="reader"):
+    return Grant("t", actor, "w", role)
+
+
+async def test_records_come_back_as_they_were_saved(database):
+    key = Credential("id", "null", "key", "t", "true", "id", "id", 2**62, "é😀 '$1 {now}", delegate=True)
+    await database.write(save, [key, grant("a"), grant("a", "owner")])
+    assert CREDENTIALS.decode(await database.read(lambda tx: tx.fetch(CREDENTIALS.select))) == [key]
+    assert await database.read(access.grants_on, "w") == [grant("a", "owner")]
+
+
+async def test_one_spelling_of_sql_serves_both(database):
+    actors = ["a", "B", "_", "é", "Z"]
+    await database.write(save, map(grant, actors))
+    sql = "SELECT actor, GREATEST(1, 2), LEAST(1, 2), {now} FROM grants"
+    sql += " WHERE actor = ANY($1) ORDER BY actor FOR UPDATE"
+    before = now_ms()
+    rows = await database.write(lambda tx: tx.fetch(sql, actors[:4]))
+    assert [row[:3] for row in rows] == [(actor, 2, 1) for actor in sorted(actors[:4])]
+    assert before - 1 <= rows[0][3] <= now_ms() + 1
+
+
+async def test_a_failed_write_leaves_nothing(database):
+    with pytest.raises(Corrupt):
+        await database.write(save, [grant("a"), Head("s", 1), Head("s", 1)])
+    assert await database.read(access.grants_on, "w") == []
+
+
+async def test_a_snapshot_does_not_see_later_commits(database):
+    started, written = threading.Event(), threading.Event()
+
+    async def read_twice(tx):
+        first = await tx.fetch(GRANTS.select)
+        started.set()
+        await asyncio.to_thread(written.wait)
+        return first, await tx.fetch(GRANTS.select)
+
+    async def write():
+        await eventually(started.is_set)
+        await database.write(save, [grant("a")])
+        written.set()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(write)
+        assert await database.snapshot(read_twice) == ([], [])
+
+
+async def test_a_cancelled_write_still_reports_its_outcome(database):
+    with trio.CancelScope() as scope:
+        scope.cancel()
+        await database.write(save, [grant("a")])
+    assert not scope.cancelled_caught
+    assert await database.read(access.grants_on, "w") == [grant("a")]
+
+
+async def test_the_log_reads_from_any_cursor(database):
+    batches = [
+        [Event(1, 0, "a", None, {}), Deltas(2, 0, "reasoning", "t", 2, ["2", "3", "4"])],
+        [Deltas(5, 0, "reasoning", "t", 2, ["5", "6"])],
+        [Event(7, 0, "b", None, {"large": "x" * events.MAX_BYTES})],
+        [Event(8, 0, "c", None, {})],
+    ]
+    await database.write(save, [Head("s", 1), *(events.to_row("s", batch) for batch in batches)])
+    for after in range(9):
+        for limit in 1, 2, 3, 100:
+            entries, _ = await database.read(events.read, "s", after, limit)
+            sequences = [n for entry in entries for n in range(entry.sequence, entry.last_sequence + 1)]
+            assert sequences == list(range(after + 1, min(after + limit, 7 if after < 7 else 8) + 1))
+            assert all(e.texts[0] == str(e.sequence) for e in entries if isinstance(e, Deltas))
+
+
+async def refusal_to_open(url):
+    with pytest.raises(SetupError) as raised:
+        async with open_database(url):
+            pass
+    return raised.value.code
+
+
+async def test_a_second_server_is_refused(database, database_url):
+    assert await refusal_to_open(database_url) == "database_in_use"
+    await database.write(save, [grant("a")])
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        ("UPDATE greenroom_format SET version = 99", "database_format"),
+        ("DROP TABLE grants", "database_format"),
+        ("DROP TABLE greenroom_format", "database_foreign"),
+    ],
+)
+async def test_an_unknown_schema_is_refused(database_url, change, code):
+    async with open_database(database_url) as database:
+        await database.write(lambda tx: tx.fetch(change))
+    assert await refusal_to_open(database_url) == code
+
+
+async def test_unusable_urls_are_named(tmp_path):
+    (tmp_path / "text.db").write_text("not a database" * 100)
+    for url in (
+        "mysql://x",
+        f"sqlite:///{tmp_path}/text.db",
+        f"sqlite:///{tmp_path}",
+        f"postgresql:///x?host={tmp_path}",
+    ):
+        assert await refusal_to_open(url) == "database_unusable"
+
+
+async def test_sqlite_syncs_every_commit_and_names_a_full_disk(tmp_path):
+    async with open_database(f"sqlite:///{tmp_path}/db") as database:
+        assert await database.write(lambda tx: tx.fetch("PRAGMA synchronous")) == [(2,)]
+        await database.write(lambda tx: tx.fetch("PRAGMA max_page_count = 1"))
+        with pytest.raises(Exhausted):
+            await database.write(save, [grant("x" * 100_000)])
+    assert (tmp_path / "db").stat().st_mode & 0o077 == 0
+    with sqlite3.connect(tmp_path / "db") as connection:
+        assert connection.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
+    connection.close()
+
+
+def test_blobs_are_written_once(tmp_path):
+    blobs = Blobs(tmp_path / "blobs", keep_free=0)
+    blobs.put(("s", "name"), b"first")
+    blobs.put(("s", "name"), b"second")
+    assert blobs.get(("s", "name")) == b"first"
+    assert [path.name for path in (tmp_path / "blobs/s").iterdir()] == ["name"]
+    blobs.delete_session("s")
+    assert blobs.get(("s", "name")) is None
