@@ -5,7 +5,7 @@ import threading
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ import trio
 from greenroom_actors.agents.python import AgentFunction
 from greenroom_storage.bridge import when_done
 
+from .client import AsyncClient
 from .node import Node, open_node
 from .settings import Settings, load_settings
 
@@ -23,7 +24,8 @@ from .settings import Settings, load_settings
 @dataclass(frozen=True)
 class Server:
     url: str
-    api_key: str  # the administrator's
+    api_key: str = field(repr=False)  # the administrator's
+    client: AsyncClient = field(repr=False)  # signed in with that key
 
 
 @asynccontextmanager
@@ -54,8 +56,16 @@ async def open_server(
         port=port,
         **settings,
     )
-    async with (open_node if library == "trio" else _open_node_in_thread)(loaded) as node:
-        yield Server(node.url, node.admin_key)
+    async with (
+        (open_node if library == "trio" else _open_node_in_thread)(loaded) as node,
+        AsyncClient(node.url, node.admin_key) as client,
+    ):
+        try:
+            yield Server(node.url, node.admin_key, client)
+            return
+        except Exception as error:
+            failure = error  # kept out of the node's nurseries, which would regroup it
+    raise failure
 
 
 def _agent_section(agent: AgentFunction | Mapping[str, Any], library: str) -> dict[str, Any]:

@@ -2,12 +2,37 @@
 
 import fcntl
 import os
+import tempfile
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import platformdirs
+
+from greenroom_storage.errors import SetupError
+
 _KEY_FILE = "admin.key"
 _URL_FILE = "server.url"
+
+
+def default_data_dir() -> Path:
+    return platformdirs.user_data_path("greenroom").resolve()
+
+
+def find_data_dir(data_dir: Path | str | None = None, config: Path | str | None = None) -> Path:
+    """The one that `serve` would use. Loading the whole settings would double a command's start-up."""
+    if data_dir := data_dir or os.environ.get("GREENROOM_DATA_DIR"):
+        return Path(data_dir).expanduser().resolve()
+    config = config or os.environ.get("GREENROOM_CONFIG")
+    path = Path(config or "greenroom.toml").expanduser()
+    if not config and not path.exists():
+        return default_data_dir()
+    try:
+        named = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("data_dir", default_data_dir())
+        return (path.parent / Path(named).expanduser()).resolve()
+    except (OSError, ValueError, TypeError) as error:
+        raise SetupError("invalid_config", f"Cannot read data_dir from {path}: {error}.") from None
 
 
 def read_key(data_dir: Path) -> str | None:
@@ -25,10 +50,10 @@ def write_key(data_dir: Path, key: str) -> None:
 @contextmanager
 def announce_url(data_dir: Path, url: str) -> Iterator[None]:
     """The file stays locked while we run, which tells it from one that a killed server left."""
-    with open(data_dir / _URL_FILE, "w", opener=_private) as file:
-        fcntl.flock(file, fcntl.LOCK_SH)
-        file.write(f"{url}\n")
-        file.flush()
+    with tempfile.NamedTemporaryFile("w", dir=data_dir, delete=False) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        print(url, file=file, flush=True)
+        os.replace(file.name, data_dir / _URL_FILE)
         yield
 
 
@@ -37,9 +62,9 @@ def read_url(data_dir: Path) -> str | None:
     try:
         with open(data_dir / _URL_FILE) as file:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # shared: other clients are looking too
             except BlockingIOError:
-                return file.read().strip() or None
+                return file.read().strip()
     except FileNotFoundError:
         pass
     return None

@@ -1,0 +1,309 @@
+"""Every call of the client. A command gets a new idempotency key unless it is given one."""
+
+import uuid
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Literal, Self, TypeVar, Unpack
+
+from msgspec import UNSET
+
+from greenroom_http.wire import access, public
+from greenroom_http.wire.artifacts import Artifact, ArtifactPage, ArtifactView, ToolResult, ToolResultView
+from greenroom_http.wire.common import ActionInput, ApprovalMode, InputBlock, Role
+from greenroom_http.wire.public import Action, Admission, Event, Item, Operation, Session, Transcript, Turn
+from greenroom_storage.errors import NotFound
+
+from . import downloads, paths
+from .events import Follower, OnResync
+from .items import PAGE, ItemPager, read_events, read_transcript
+from .replies import Approver, AsyncReply, option_for
+from .streams import AsyncStream, paged, resumed
+from .transport import AsyncTransport, Options, Transport
+
+T = TypeVar("T")
+
+
+class Api:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    async def ask(
+        self,
+        text: str,
+        *,
+        agent: str | None = None,
+        workspace: str | None = None,
+        session_id: str | None = None,
+        approve: Approver = False,
+    ) -> AsyncReply:
+        """Start a Turn, in a new Session unless one is named, and return its answer to iterate.
+
+        `approve` decides the Turn's Actions: False denies, True allows, None leaves them to someone
+        else, and a function gets each Action with its whole input.
+        """
+        if session_id is None:
+            session = await self.create_session(agent, text, workspace=workspace)
+            assert session.latest_turn is not None
+            return AsyncReply(self, session.id, session.latest_turn.id, 0, approve)
+        if agent or workspace:
+            raise TypeError("A Session keeps its agent and Workspace. Pass them or session_id, not both.")
+        after = (await self.session(session_id)).last_event_id
+        return AsyncReply(self, session_id, (await self.submit(session_id, text)).turn_id, after, approve)
+
+    # What the server offers.
+
+    async def identity(self) -> access.Identity:
+        """Whom the key stands for."""
+        return await self._get("/v1/auth/me", access.Identity)
+
+    async def agents(self) -> list[public.Agent]:
+        return (await self._get("/v1/agents", public.AgentPage)).data
+
+    async def default_agent(self) -> public.Agent:
+        """The first one offered, but `shell` only if there is no other."""
+        if agent := min(await self.agents(), key=lambda agent: agent.kind == "shell", default=None):
+            return agent
+        raise NotFound("agent_not_found", "No agent is open to you. Ask the administrator to configure one.")
+
+    def workspaces(self) -> AsyncStream[public.Workspace]:
+        return paged(lambda cursor: self._page(paths.workspaces(), public.WorkspacePage, cursor))
+
+    # Sessions.
+
+    async def create_session(
+        self,
+        agent: str | None = None,
+        text: str | None = None,
+        *,
+        workspace: str | None = None,
+        cwd: str = ".",
+        title: str | None = None,
+        approval_mode: ApprovalMode | None = None,
+        idempotency_key: str | None = None,
+    ) -> Session:
+        """`text` starts its first Turn. Without a Workspace it is private and gets a scratch directory."""
+        body = public.CreateSession(
+            agent or (await self.default_agent()).id,
+            input=None if text is None else [InputBlock("input_text", text)],
+            title=title,
+            workspace=public.Selection(workspace, cwd) if workspace else UNSET,
+            approval_mode=approval_mode,
+        )
+        return await self._command("POST", paths.sessions(), Session, body, idempotency_key)
+
+    async def session(self, session_id: str) -> Session:
+        return await self._get(paths.sessions(session_id), Session)
+
+    def sessions(
+        self, *, archive_state: Literal["all", "unarchived", "archived"] = "all", title: str | None = None
+    ) -> AsyncStream[Session]:
+        """Newest first. `title` keeps those whose title contains it, in any case."""
+        filters = {"archive_state": archive_state, "title_query": title}
+        return paged(lambda cursor: self._page(paths.sessions(), public.SessionPage, cursor, **filters))
+
+    async def rename_session(self, session_id: str, title: str) -> Session:
+        return await self._command("PATCH", paths.sessions(session_id), Session, public.RenameSession(title))
+
+    async def close_session(self, session_id: str) -> Operation:
+        """For good. It stays readable."""
+        return await self._command("POST", paths.sessions(session_id, "close"), Operation)
+
+    async def archive_session(self, session_id: str) -> Operation:
+        """It must be closed first."""
+        return await self._command("POST", paths.sessions(session_id, "archive"), Operation)
+
+    async def unarchive_session(self, session_id: str) -> Session:
+        return await self._command("POST", paths.sessions(session_id, "unarchive"), Session)
+
+    async def delete_session(self, session_id: str) -> Operation:
+        return await self._command("DELETE", paths.sessions(session_id), Operation)
+
+    # Turns and their Actions.
+
+    async def submit(self, session_id: str, text: str, *, idempotency_key: str | None = None) -> Admission:
+        """Start a Turn. Returns once the input is on disk."""
+        body = public.PostEvent(public.SUBMIT, [InputBlock("input_text", text)])
+        path = paths.sessions(session_id, "events")
+        return await self._command("POST", path, Admission, body, idempotency_key)
+
+    async def cancel(self, session_id: str, turn_id: str) -> Admission:
+        """Accepted even if the Turn has ended."""
+        body = public.PostEvent(public.CANCEL, turn_id=turn_id)
+        return await self._command("POST", paths.sessions(session_id, "events"), Admission, body)
+
+    async def turn(self, session_id: str, turn_id: str) -> Turn:
+        return await self._get(paths.sessions(session_id, "turns", turn_id), Turn)
+
+    def turns(self, session_id: str) -> AsyncStream[Turn]:
+        """Newest first."""
+        return paged(lambda cursor: self._page(paths.sessions(session_id, "turns"), public.TurnPage, cursor))
+
+    async def pending_action(self, session_id: str) -> Action | None:
+        """The approval or question that the Session waits for."""
+        page = await self._get(paths.sessions(session_id, "actions"), public.ActionPage)
+        return next(iter(page.data), None)
+
+    async def action(self, session_id: str, action_id: str) -> Action:
+        return await self._get(paths.sessions(session_id, "actions", action_id), Action)
+
+    async def action_input(self, action: Action) -> ActionInput:
+        """The whole input and diffs, where `action.input_preview` may be cut."""
+        return await self._get(paths.sessions(action.session_id, "actions", action.id, "input"), ActionInput)
+
+    async def answer(self, action: Action, decision: bool | str) -> Operation:
+        """Allow, deny, or give the id of one of its options. The first answer wins."""
+        option = option_for(action, decision)
+        body = public.ActionResponse(action.kind, action.input_revision, action.policy_revision, option)
+        path = paths.sessions(action.session_id, "actions", action.id, "responses")
+        return await self._command("POST", path, Operation, body)
+
+    # Events and Items.
+
+    def events(self, session_id: str, after: int = 0) -> AsyncStream[Event]:
+        """The events after a sequence, up to the log's end."""
+        return read_events(self._transport, session_id, after)
+
+    def follow(
+        self, session_id: str, after: int = 0, *, on_resync: OnResync | None = None
+    ) -> AsyncStream[Event]:
+        """The events after a sequence, and then each new one until the Session is deleted.
+
+        If the cursor is below the replay floor, `on_resync(session_id, transcript)` is called and the
+        stream goes on after that transcript. Without it, `cursor_expired` is raised.
+        """
+        return resumed(self._transport, Follower(self._transport, {session_id: after}, on_resync).over_sse)
+
+    def subscribe(
+        self, cursors: Mapping[str, int], *, on_resync: OnResync | None = None
+    ) -> AsyncStream[Event]:
+        """As `follow`, for many Sessions over one WebSocket. `cursors` maps each id to its `after`."""
+        return resumed(self._transport, Follower(self._transport, cursors, on_resync).over_websocket)
+
+    def items(self, session_id: str, *, after: int = 0, newest_first: bool = False) -> AsyncStream[Item]:
+        """The messages and tool calls so far that start after a sequence, however large."""
+        return AsyncStream(ItemPager(self._transport, session_id, after, forward=not newest_first).pages)
+
+    async def transcript(
+        self, session_id: str, *, cursor: str | None = None, limit: int = PAGE
+    ) -> Transcript:
+        """The newest Items. Following after its `covered_sequence` gives exactly the rest."""
+        return await read_transcript(self._transport, session_id, cursor, limit)
+
+    # Tool output.
+
+    async def tool_result(self, session_id: str, item_id: str) -> ToolResult:
+        path = paths.sessions(session_id, "items", item_id, "tool-result")
+        return (await self._get(path, ToolResultView)).result
+
+    async def artifact(self, session_id: str, artifact_id: str) -> Artifact:
+        return (await self._get(paths.sessions(session_id, "artifacts", artifact_id), ArtifactView)).artifact
+
+    def artifacts(self, session_id: str) -> AsyncStream[Artifact]:
+        """Newest first."""
+
+        async def read(cursor: str | None) -> SimpleNamespace:
+            page = await self._page(paths.sessions(session_id, "artifacts"), ArtifactPage, cursor)
+            return SimpleNamespace(data=[view.artifact for view in page.data], next_cursor=page.next_cursor)
+
+        return paged(read)
+
+    def content(self, artifact: Artifact) -> AsyncStream[bytes]:
+        """An artifact's bytes. After the last of them, a wrong digest raises `artifact_corrupt`."""
+        return resumed(self._transport, downloads.Content(self._transport, artifact).chunks)
+
+    async def download(
+        self, artifact: Artifact, path: Path | str, *, on_progress: Callable[[int], object] | None = None
+    ) -> Path:
+        """Write `path` once the bytes are whole and verified. After a failure, call it again to go on."""
+        return await downloads.download(self._transport, artifact, Path(path), on_progress)
+
+    # Credentials and grants. These take no idempotency key, so what may have arrived is not sent again.
+
+    async def create_link(self) -> access.Issued:
+        """Its `url` signs one browser in to the web shell."""
+        return await self._transport.request("POST", "/v1/auth/links", access.Issued)
+
+    async def create_token(
+        self,
+        actor: str | None = None,
+        *,
+        expires_in: int = 900,
+        session_id: str | None = None,
+        read_only: bool = False,
+    ) -> access.Issued:
+        """A short-lived token for a front end. Another `actor` needs a delegate key."""
+        body = access.CreateToken(actor, expires_in, session_id, read_only)
+        return await self._transport.request("POST", "/v1/auth/tokens", access.Issued, body)
+
+    async def create_ticket(self, session_id: str, artifact_id: str | None = None) -> access.Issued:
+        """Its `url` opens the Session's stream, or an artifact, with no header."""
+        path, body = paths.sessions(session_id, "tickets"), access.CreateTicket(artifact_id)
+        return await self._transport.request("POST", path, access.Issued, body)
+
+    async def grants(self, workspace: str) -> list[access.Grant]:
+        return (await self._get(paths.workspaces(workspace, "grants"), access.GrantPage)).data
+
+    async def grant(
+        self, workspace: str, actor: str, role: Role, *, tenant: str | None = None
+    ) -> access.Grant:
+        """Give a role in place of any other. The tenant is the caller's by default."""
+        path, body = paths.workspaces(workspace, "grants"), access.PutGrant(actor, role, tenant)
+        return await self._transport.request("PUT", path, access.Grant, body)
+
+    async def revoke(self, workspace: str, actor: str, *, tenant: str | None = None) -> access.Grant:
+        path = paths.workspaces(workspace, "grants")
+        return await self._transport.request("DELETE", path, access.Grant, actor=actor, tenant=tenant)
+
+    # The administrator's.
+
+    async def create_key(
+        self, tenant: str, actor: str, *, label: str = "", delegate: bool = False
+    ) -> access.Issued:
+        body = access.CreateKey(tenant, actor, label, delegate)
+        return await self._transport.request("POST", paths.admin("keys"), access.Issued, body)
+
+    async def keys(self) -> list[access.Credential]:
+        """The living keys and browser sign-ins."""
+        return (await self._get(paths.admin("keys"), access.CredentialPage)).data
+
+    async def revoke_key(self, key_id: str) -> access.Credential:
+        """End a key, a token or a sign-in, with all that descends from it."""
+        return await self._transport.request("DELETE", paths.admin("keys", key_id), access.Credential)
+
+    async def status(self) -> access.Status:
+        return await self._get(paths.admin("status"), access.Status)
+
+    async def rebuild(self, session_id: str) -> access.Rebuilding:
+        """Project a Session's Items again from its event log."""
+        path = paths.admin("sessions", session_id, "rebuild")
+        return await self._transport.request("POST", path, access.Rebuilding)
+
+    async def _get(self, path: str, result: type[T]) -> T:
+        return await self._transport.request("GET", path, result)
+
+    async def _page(self, path: str, result: type[T], cursor: str | None, **filters: Any) -> T:
+        return await self._transport.request("GET", path, result, cursor=cursor, limit=PAGE, **filters)
+
+    async def _command(
+        self, method: str, path: str, result: type[T], body: object = None, key: str | None = None
+    ) -> T:
+        return await self._transport.request(method, path, result, body, key=key or uuid.uuid4().hex)
+
+
+class AsyncClient(Api):
+    """A client for Trio and asyncio programs. `Client` describes the arguments."""
+
+    def __init__(
+        self, url: str | None = None, api_key: str | None = None, **options: Unpack[Options]
+    ) -> None:
+        super().__init__(AsyncTransport(url, api_key, options))
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

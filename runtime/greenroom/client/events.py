@@ -1,0 +1,118 @@
+"""Following Sessions, over SSE or the WebSocket: each event once and in order, or else a named error."""
+
+import re
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing, closing
+
+import msgspec
+
+from greenroom_http.wire import socket
+from greenroom_http.wire.public import RESYNC, Event, Transcript
+from greenroom_http.wire.webshell import ShellEvent, ShellResync
+from greenroom_storage.errors import Corrupt
+
+from . import paths
+from .errors import ApiError, connection_lost
+from .items import read_transcript
+from .transport import Transport, resolve
+
+OnResync = Callable[[str, Transcript], Awaitable[object] | object]
+
+_DATA = re.compile(rb"\ndata:(.*)")
+_RESYNC = f"event:{RESYNC}\n".encode()
+_decode_events = msgspec.json.Decoder(Event).decode_lines
+_decode_message = msgspec.json.Decoder(socket.ServerMessage).decode
+
+
+class Follower:
+    """Both of its sources end when every Session is deleted."""
+
+    def __init__(self, transport: Transport, cursors: Mapping[str, int], on_resync: OnResync | None) -> None:
+        self._transport = transport
+        self._cursors = dict(cursors)
+        self._on_resync = on_resync
+
+    async def over_sse(self) -> AsyncGenerator[list[Event]]:
+        transport = self._transport
+        while self._cursors:
+            [(session_id, after)] = self._cursors.items()
+            path, accept = paths.sessions(session_id, "events"), {"Accept": "text/event-stream"}
+            async with (
+                transport.open("GET", path, {"after": after}, accept) as response,
+                aclosing(transport.chunks(response)) as chunks,
+            ):
+                rest, expired = b"", False
+                async for chunk in chunks:
+                    frames, _, rest = (rest + chunk).rpartition(b"\n\n")
+                    # JSON escapes line ends, so no event's text can pass for this.
+                    frames, marker, _ = frames.partition(_RESYNC)
+                    expired = expired or bool(marker)
+                    yield self._advance(session_id, _decode_events(b"\n".join(_DATA.findall(frames))))
+                    if not self._cursors:
+                        return
+            if not expired:
+                raise connection_lost(response.url.netloc.decode())
+            await self._resync(session_id)
+
+    async def over_websocket(self) -> AsyncGenerator[list[Event]]:
+        from .websocket import Socket  # only this needs trio-websocket
+
+        with closing(Socket(self._transport)) as connection:
+
+            def subscribe(*session_ids: str) -> None:
+                connection.send(socket.Subscribe(id, id, self._cursors[id]) for id in session_ids)
+
+            subscribe(*self._cursors)
+            while self._cursors:
+                events = []
+                match _decode_message(await connection.receive()):
+                    case socket.Events(session_id, shell_events):
+                        events = self._advance(session_id, [_public(event) for event in shell_events])
+                    case ShellResync(session_id):
+                        await self._resync(session_id)
+                        subscribe(session_id)
+                    case socket.Ended(session_id) if session_id in self._cursors:
+                        raise connection_lost(connection.url)  # subscribing again names a lasting reason
+                    case socket.Refusal(_, status, error):
+                        raise ApiError.from_error(status, error)
+                yield events
+
+    def _advance(self, session_id: str, events: list[Event]) -> list[Event]:
+        if events:
+            after, last = self._cursors[session_id], events[-1]
+            if (events[0].sequence, last.sequence) != (after + 1, after + len(events)):
+                raise Corrupt("stream_gap", f"Events after {after} came out of order. Check any proxy.")
+            self._cursors[session_id] = last.sequence
+            if last.type == "session.deleted":
+                del self._cursors[session_id]
+        return events
+
+    async def _resync(self, session_id: str) -> None:
+        if self._on_resync is None:
+            raise ApiError(
+                409,
+                "cursor_expired",
+                f"The events after {self._cursors[session_id]} are no longer replayed. "
+                "Pass on_resync to go on from the transcript.",
+                session_id=session_id,
+            )
+        transcript = await read_transcript(self._transport, session_id)
+        await resolve(self._on_resync(session_id, transcript))
+        self._cursors[session_id] = transcript.covered_sequence
+
+
+def _public(event: ShellEvent) -> Event:
+    return Event(
+        schema_version=event.schema_version,
+        projection_version=event.projection_version,
+        sequence=event.sequence,
+        event_id=event.event_id,
+        session_id=event.session_id,
+        turn_id=event.turn_id,
+        item_id=event.item_id,
+        content_part_id=event.content_part_id,
+        type=event.type,
+        created_at=event.created_at // 1000,
+        data=event.data,
+        terminal=event.terminal,
+    )
