@@ -1,0 +1,1 @@
+"""Benchmarks. `make bench ARGS=--help` lists them; docs/performance.md has the method and the figures."""

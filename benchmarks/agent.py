@@ -1,0 +1,12 @@
+"""The benchmark agent."""
+
+import trio
+
+from .deltas import produce
+
+
+async def agent(turn):
+    if turn.text.startswith("$"):
+        await turn.run(turn.text[1:])
+    else:
+        await produce(turn.text, trio.sleep, turn.say)
