@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 
 from greenroom_storage.errors import Conflict
+from tests.support.agents import script
+from tests.support.api import text_of
+from tests.support.servers import ServerProcess
 
 from .support import needs_sandbox, run
 
@@ -111,3 +114,20 @@ async def test_commands_have_no_network_unless_allowed(open_place, allowed, agen
             *await open_place(sandbox=True, network=bool(allowed)), command, network=bool(agent)
         )
     assert (code == 0) == reached
+
+
+async def test_a_shared_server_hides_its_own_files_from_a_workspace_that_holds_them(tmp_path):
+    config = """
+        database = "sqlite:///main.db"
+        workspaces.outer.path = "."
+        agents.runner = {python = "tests.support.agents:scripted", approval = "yolo"}
+    """
+    names = ["own", "app/file", "greenroom.toml", "main.db", "main.db-wal", "data/server.url"]
+    text = script(*(["run", f"head -c 1 {name}"] for name in names))
+    plant(tmp_path, *names[:2])
+    with ServerProcess(tmp_path, config=config) as server:
+        async with server.api() as api:
+            session = await api.create("runner", workspace="outer")
+            assert text_of(await api.turn(session, text)) == "[0]" * 6
+            await api.post("/v1/admin/keys", json={"tenant": "default", "actor": "bob"})
+            assert text_of(await api.turn(session, text)) == "[0]" + "[1]" * 5
