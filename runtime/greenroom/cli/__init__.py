@@ -1,4 +1,4 @@
-"""The `greenroom` command."""
+"""The `greenroom` command. Each command imports what is slow to load only once it runs."""
 
 import sys
 
@@ -6,19 +6,38 @@ import typer
 
 from greenroom_storage.errors import GreenroomError
 
+from . import artifacts, keys, sessions
+from .chat import chat
+from .export import export
+from .grants import grant, grants, revoke
+from .hints import program
+from .link import link
+from .output import visible
 from .serve import serve
+from .status import status
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
-app.command()(serve)
-
-
-@app.callback()
-def describe() -> None:
-    """A self-hosted session server for AI agents."""
+app = typer.Typer(
+    help="A self-hosted session server for AI agents. Start with `serve`, then `chat`.\n\n"
+    "Commands find the server on this machine by themselves. "
+    "For another one, set GREENROOM_URL and GREENROOM_API_KEY.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in serve, chat, link, status, export, grant, revoke, grants:
+    app.command()(command)
+app.add_typer(sessions.app, name="sessions")
+app.add_typer(artifacts.app, name="artifacts")
+app.add_typer(keys.app, name="keys")
 
 
 def main() -> None:
     try:
         app(prog_name="greenroom")
     except GreenroomError as error:
-        sys.exit(f"greenroom: {error.message} [{error.code}]")
+        message = visible(error.message).replace("`greenroom ", f"`{program()} ")
+        sys.exit(f"greenroom: {message} [{visible(error.code)}]")
+    except OSError as error:  # a file that the user named, or a full disk
+        sys.exit(f"greenroom: {error.filename or 'Cannot write'}: {error.strerror or error}.")

@@ -1,0 +1,296 @@
+"""A chat's one loop: wait for the next thing to happen, be it an event or a typed line, and handle it."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
+
+import trio
+
+from greenroom_actors.supervision.supervisor import sole_error
+from greenroom_http.wire.public import Action, Event, Session, Transcript
+from greenroom_storage.errors import GreenroomError
+
+from ...client import ApiError, AsyncClient
+from ...client.items import ENDINGS
+from ...client.replies import TOO_LATE
+from ..output import one_line
+from ..target import SHORT_ID, Target
+from .display import PROMPT, Display
+from .keyboard import Keyboard
+
+PATIENCE = 120.0  # outlasts a restart of the server
+HISTORY = 20
+TITLE_LENGTH = 60
+
+FAILED, UNASKED, CANCELLED = 1, 3, 130
+
+_STEERING = {"turn.accepted", "action.updated", "session.closed", "session.deleted", *ENDINGS}
+_WORDS = {"y": "allow", "yes": "allow", "n": "deny", "no": "deny"}
+
+Step = Callable[[], Awaitable[None]]
+
+
+class NewSession(NamedTuple):
+    """It is created with its first message, so that leaving at once leaves nothing behind."""
+
+    agent: str
+    workspace: str | None
+
+
+class Conversation:
+    def __init__(
+        self,
+        target: Target,
+        display: Display,
+        keyboard: Keyboard,
+        approvals: Literal["ask", "deny", "allow", "wait"],
+    ) -> None:
+        self._target = target
+        self._display = display
+        self._keyboard = keyboard
+        self._approvals = approvals
+        self._client = AsyncClient(data_dir=target.folder, patience=PATIENCE, on_outage=self._outage)
+        self._post, self._steps = trio.open_memory_channel[Step](0)
+        self._seen = 0  # the last sequence shown
+        self._turn_id: str | None = None  # the running Turn
+        self._own_turn_id: str | None = None  # the last that we started
+        self._own_began = False
+        self._action: Action | None = None  # shown, and not answered by us
+        self._shown_action_id: str | None = None
+        self._asking = self._prompting = self._interrupted = self._unasked = False
+        self._exit_code: int | None = None
+
+    async def run(self, place: Session | NewSession, message: str | None) -> int:
+        """With a `message` it lasts for that Turn. Returns the exit code."""
+        self._place, self._once = place, message is not None
+        token = trio.lowlevel.current_trio_token()
+        self._keyboard.on_interrupt = lambda: token.run_sync_soon(self._interrupt)
+        try:
+            async with self._client, trio.open_nursery() as self._nursery:
+                if message is not None:
+                    await self._send(message)
+                elif isinstance(place, Session):
+                    await self._attach(place)
+                while self._exit_code is None:
+                    for step in await self._next_steps():
+                        await step()
+                self._nursery.cancel_scope.cancel()
+        except ExceptionGroup as group:
+            raise sole_error(group) from None
+        finally:
+            self._keyboard.on_interrupt = lambda: None
+            self._display.end_line()
+        if isinstance(self._place, Session) and self._writable and (self._turn_id or not self._once):
+            command = self._target.command("chat", "--session", self._session.id[:SHORT_ID])
+            self._display.note(f"{'The Turn goes on. ' * bool(self._turn_id)}Come back with: {command}")
+        return CANCELLED if self._exit_code is None else self._exit_code
+
+    @property
+    def _session(self) -> Session:
+        assert isinstance(self._place, Session)
+        return self._place
+
+    @property
+    def _writable(self) -> bool:
+        return isinstance(self._place, NewSession) or self._place.capabilities.workspace_turns
+
+    async def _next_steps(self) -> list[Step]:
+        """Whatever arrives takes the prompt off the screen first."""
+        steps: list[Step] = []
+
+        async def read(prompt: str, handle: Callable[[str], Awaitable[None]], question: bool) -> None:
+            self._display.end_line()
+            self._prompting = True
+            line = await self._keyboard.read(prompt, question=question)
+            steps.insert(0, self._leave if line is None else lambda: handle(line))
+            race.cancel_scope.cancel()
+
+        async with trio.open_nursery() as race:
+            if self._action and self._asking:
+                choices = len(self._action.options)
+                prompt = "Allow? [y/n] " if self._action.kind == "permission" else f"Choose 1-{choices}: "
+                race.start_soon(read, prompt, self._choose, True)
+            elif self._turn_id is None and self._writable:
+                race.start_soon(read, PROMPT, self._say, False)
+            steps.append(await self._steps.receive())
+            race.cancel_scope.cancel()
+        self._prompting = False
+        return steps
+
+    def _later(self, step: Step) -> None:
+        self._nursery.start_soon(self._post.send, step)
+
+    # What the user does.
+
+    async def _leave(self) -> None:
+        self._exit_code = CANCELLED if self._once else 0
+
+    async def _say(self, line: str) -> None:
+        try:
+            if line.strip():
+                await self._send(line)
+        except ApiError as error:
+            self._display.note(f"{error.message} [{error.code}]", "red")
+
+    async def _send(self, text: str) -> None:
+        if isinstance(self._place, NewSession):
+            agent, workspace = self._place
+            title = one_line(text.strip().partition("\n")[0])[:TITLE_LENGTH]
+            self._place = await self._client.create_session(agent, text, workspace=workspace, title=title)
+            assert self._place.latest_turn is not None
+            self._turn_id = self._own_turn_id = self._place.latest_turn.id
+            self._nursery.start_soon(self._follow, 0)
+            return
+        self._turn_id = self._own_turn_id = (await self._client.submit(self._session.id, text)).turn_id
+        if self._once:
+            self._nursery.start_soon(self._follow, self._session.last_event_id)
+
+    async def _choose(self, line: str) -> None:
+        assert self._action is not None
+        options = {str(number): option.id for number, option in enumerate(self._action.options, 1)}
+        if chosen := (_WORDS if self._action.kind == "permission" else options).get(line.strip().lower()):
+            await self._answer(self._action, chosen)
+
+    async def _answer(self, action: Action, decision: bool | str) -> None:
+        self._asking = False
+        try:
+            await self._client.answer(action, decision)
+            self._action = None
+        except ApiError as error:
+            if error.code not in TOO_LATE:  # the stream is about to say what became of it
+                raise
+
+    def _interrupt(self) -> None:
+        """The first Ctrl-C cancels the Turn. A second waits for nothing, not even a server that is down."""
+        if self._interrupted or self._turn_id is None or not self._session.capabilities.cancel:
+            self._nursery.cancel_scope.cancel()
+        elif not self._nursery.cancel_scope.cancel_called:
+            self._interrupted = True
+            self._later(self._cancel)
+
+    async def _cancel(self) -> None:
+        if self._turn_id:
+            self._asking = False
+            self._display.note("Cancelling… Ctrl-C again leaves.")
+            await self._client.cancel(self._session.id, self._turn_id)
+
+    # What the server says.
+
+    def _outage(self, error: GreenroomError | None) -> None:
+        text = "Lost the server. Reconnecting…" if error else "Reconnected."
+
+        async def tell() -> None:
+            self._display.note(text, "yellow")
+
+        if self._prompting:
+            self._later(tell)
+        else:  # a step may be what is waiting for the server
+            self._display.note(text, "yellow")
+
+    async def _attach(self, session: Session) -> None:
+        self._display.note(f"{one_line(session.title or session.id)}, with {session.agent_id}")
+        transcript = await self._client.transcript(session.id, limit=HISTORY)
+        await self._load(transcript)
+        if session.status != "active":
+            self._display.note(f"This Session is {session.status}.")
+            self._exit_code = 0
+        elif not self._writable:
+            self._display.note("You may only watch this Session. Ctrl-C leaves.")
+        self._nursery.start_soon(self._follow, transcript.covered_sequence)
+
+    async def _follow(self, after: int) -> None:
+        async def resync(_: str, transcript: Transcript) -> None:
+            await self._post.send(partial(self._load, transcript))
+
+        self._seen = after
+        async with self._client.subscribe({self._session.id: after}, on_resync=resync) as events:
+            while batch := await events.next_batch():
+                await self._post.send(partial(self._take, batch))
+
+    async def _load(self, transcript: Transcript) -> None:
+        client, session_id = self._client, self._session.id
+        if transcript.has_more and transcript.items[0].first_sequence > self._seen:
+            self._display.note(f"Earlier messages: {self._target.command('export', session_id[:SHORT_ID])}")
+        items = [item for item in transcript.items if not self._once or item.turn_id == self._own_turn_id]
+        self._display.history([item for item in items if not self._own(item.turn_id, item.role)], self._seen)
+        self._seen = transcript.covered_sequence
+        if self._turn_id and (turn := await client.turn(session_id, self._turn_id)).completed_at:
+            self._end_turn(turn.id, turn.status, {"code": turn.error_code})
+        if not self._once and (active := (await client.session(session_id)).active_turn):
+            self._turn_id = active.id
+            if active.pending_action_id:
+                await self._open_action(active.pending_action_id)
+
+    def _own(self, turn_id: str | None, role: str = "user") -> bool:
+        """Whether this is a message that was typed here, and so is on the screen already."""
+        return role == "user" and turn_id == self._own_turn_id
+
+    async def _take(self, events: list[Event]) -> None:
+        self._seen = events[-1].sequence
+        for steering, run in groupby(events, key=lambda event: event.type in _STEERING):
+            for group in ([event] for event in run) if steering else [list(run)]:
+                if self._exit_code is not None:
+                    return
+                if self._once and not self._begun(group[0]):
+                    continue
+                self._display.events(group)
+                if steering:
+                    await self._steer(group[0])
+
+    def _begun(self, event: Event) -> bool:
+        """A single message is not concerned with the Turn before it."""
+        self._own_began = self._own_began or event.turn_id == self._own_turn_id
+        return self._own_began
+
+    async def _steer(self, event: Event) -> None:
+        data = event.data
+        if event.type == "turn.accepted":
+            self._turn_id = event.turn_id
+            if not self._own(event.turn_id):
+                self._display.message("\n".join(block["text"] for block in data["input"]))
+        elif event.type in ENDINGS:
+            self._end_turn(event.turn_id, ENDINGS[event.type], data)
+        elif event.type != "action.updated":
+            self._display.note(f"This Session was {event.type.removeprefix('session.')}.", "yellow")
+            self._exit_code, self._session.capabilities.workspace_turns = 0, False
+        elif data["state"] == "requested":
+            await self._open_action(data["actionId"])
+        elif self._action and self._action.id == data["actionId"]:
+            self._action = None
+            self._display.verdict(await self._client.action(event.session_id, data["actionId"]))
+
+    def _end_turn(self, turn_id: str | None, status: str, data: dict[str, Any]) -> None:
+        self._display.ending(status, data)
+        if turn_id == self._turn_id:
+            self._turn_id, self._action, self._interrupted = None, None, False
+        if not self._once:
+            self._display.note("")
+        elif turn_id == self._own_turn_id:
+            self._exit_code = {"completed": UNASKED * self._unasked, "cancelled": CANCELLED}.get(
+                status, FAILED
+            )
+
+    async def _open_action(self, action_id: str) -> None:
+        if action_id == self._shown_action_id:
+            return
+        self._shown_action_id = action_id
+        action = self._action = await self._client.action(self._session.id, action_id)
+        self._display.action(action, await self._client.action_input(action))
+        # What we were told about approvals covers our own Turns only, and answers no question.
+        told = action.turn_id == self._own_turn_id and action.kind == "permission"
+        policy = self._approvals if told or self._approvals == "wait" else "ask"
+        self._asking = False
+        if action.state != "requested":
+            return
+        if policy == "wait" or not self._session.capabilities.answer_actions:
+            self._display.note("  Waiting for someone else to answer…")
+        elif policy != "ask":
+            self._display.note(f"  Answering {policy}, as --approvals says.")
+            await self._answer(action, policy)
+        elif self._keyboard.present:
+            self._asking = True
+        else:
+            self._unasked = True
+            self._display.note("  Declined: there is no terminal to ask. See --approvals.", "yellow")
+            await self._answer(action, False)

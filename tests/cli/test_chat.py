@@ -1,0 +1,133 @@
+"""`greenroom chat`, in a pipeline and on a terminal."""
+
+import json
+import shlex
+import subprocess
+
+from greenroom import Client, Diff
+from tests.client.support import node_in_thread, numbers
+from tests.support.agents import script
+from tests.support.servers import ServerProcess
+
+from .support import COMMAND, Terminal, run
+
+CTRL_C, CTRL_D, LEFT = "\x03", "\x04", "\x1b[D"
+
+
+def test_in_a_pipeline_standard_output_is_the_answer_alone(client):
+    ran = run("chat", "Review:", "-", input="line 1\nline 2\n")
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, "You said: Review:\n\nline 1\nline 2\n", "")
+    [session] = client.sessions()
+    assert (session.title, session.agent_id, session.workspace.workspace_id) == ("Review:", "echo", "app")
+
+    ran = run("chat", "--continue", "--json", input="again")
+    events = [json.loads(line) for line in ran.stdout.splitlines()]
+    assert [event["sequence"] for event in events] == [6, 7, 8, 9]
+    assert events[2]["data"]["text"] == "You said: again"
+
+
+def test_a_failed_turn_is_exit_code_1_and_nothing_an_agent_says_steers_the_terminal(server):
+    hostile = "\x1b]0;title\x07\x9b2J\r[bold]\u202e"
+    tool = {"name": hostile, "output": hostile, "status": "completed"}
+    steps = ["think", hostile], ["tool", tool], ["say", "draft"], "retract", ["say", hostile], ["raise", "no"]
+    ran = run("chat", "-a", "scripted", script(*steps))
+    spelt = r"\x1b]0;title\x07\x9b2J\r[bold]\u202e"
+    assert (ran.returncode, ran.stdout) == (1, f"draft\n{spelt}\n")
+    assert spelt in ran.stderr and not set("\x1b\x07\x9b\u202e") & set(ran.stderr)
+    assert "withdrew" in ran.stderr and "[agent_error]" in ran.stderr
+
+
+def test_without_a_terminal_nothing_is_approved_unless_told(server, tmp_path):
+    command = "touch ran; seq 3; exit 7"
+    ran = run("chat", "-a", "shell", command, input="y\n")
+    assert ran.returncode == 3 and "--approvals" in ran.stderr and not (tmp_path / "app/ran").exists()
+
+    ran = run("chat", "-a", "shell", "--approvals", "allow", command)
+    assert ran.returncode == 0 and (tmp_path / "app/ran").exists()
+    assert "  │ 1\n  │ 2\n  │ 3\n  ✗ exit code 7\n" in ran.stderr
+    hint = ran.stderr.partition("stdout (6 bytes): ")[2]
+    assert subprocess.check_output([*shlex.split(hint), "-o", "-"]) == b"1\n2\n3\n"
+
+
+def test_a_closed_pipe_ends_it_quietly(server):
+    command = [*COMMAND, "chat", "-a", "scripted", script(["count", 50_000], "hang")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.read(4) == b"0,1,"
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 1)
+
+
+def test_a_conversation_on_a_terminal(client):
+    with Terminal("chat", "-a", "scripted") as terminal:
+        terminal.expect("> ")
+        command = f"{'x' * 20_000}\u200b; the end"
+        terminal.type(f'[["say", "ac"]]{LEFT * 4}b\n')
+        terminal.expect("\nabc\n\n> ")
+
+        [session] = client.sessions()
+        terminal.type("half typ")
+        terminal.expect("half typ")
+        steps = (
+            ["approve", "run", {"command": command}],
+            ["ask", "Which?", ["red", "blue"]],
+            ["approve", "again"],
+        )
+        client.submit(session.id, script(*steps, "hang"))
+        assert f"$ {'x' * 20_000}\\u200b; the end\n" in terminal.expect("Allow? [y/n] ")
+        terminal.type("\n")
+        terminal.expect("Allow? [y/n] ")
+        terminal.type("n\n")
+        assert "[False]\n? Which?\n  1. red\n  2. blue\n" in terminal.expect("Choose 1-3: ")
+        terminal.type("2\n")
+        assert "[blue]" in terminal.expect("Allow? [y/n] ")
+        client.answer(client.pending_action(session.id), True)
+        terminal.expect("admin answered elsewhere: Allow\n[True]")
+
+        terminal.type(CTRL_C)
+        terminal.expect("The Turn was cancelled.\n\n> half typ")
+        terminal.type(f"\x15{CTRL_D}")
+        terminal.expect(f"chat --session {session.id[:8]}")
+        assert terminal.exit_code() == 0
+
+
+def test_attaching_shows_the_history_and_the_diff_that_waits(tmp_path):
+    async def editor(turn):
+        await turn.say("Editing.")
+        await turn.say(str(await turn.approve("edit", diffs=[Diff.between("a.txt", "old\n", "new\n")])))
+
+    with node_in_thread(tmp_path, agents={"editor": editor}), Client() as client:
+        session = client.create_session("editor", "Change it")
+        with client.follow(session.id) as events:
+            next(event for event in events if event.type == "action.updated")
+        with Terminal("chat", "-s", session.id[:4]) as terminal:
+            shown = terminal.expect("Allow? [y/n] ")
+            assert "> Change it\nEditing.\n" in shown and shown.count("  │ -old\n  │ +new\n") == 1
+            terminal.type("y\n")
+            terminal.expect("True\n\n> ")
+            client.close_session(session.id)
+            terminal.expect("This Session was closed.")
+            assert terminal.exit_code() == 0
+
+
+def test_ctrl_c_cancels_a_single_message(client):
+    with Terminal("chat", "-a", "scripted", script(["say", "wor"], ["say", "king"], "hang")) as terminal:
+        terminal.expect("working")
+        terminal.type(CTRL_C)
+        assert terminal.exit_code() == 130
+    assert next(client.sessions()).latest_turn.status == "cancelled"
+
+
+def test_it_reconnects_after_the_server_is_killed(tmp_path, monkeypatch):
+    with ServerProcess(tmp_path) as server:
+        monkeypatch.setenv("GREENROOM_API_KEY", server.key)
+        with Terminal("chat", "-a", "scripted") as terminal:
+            terminal.expect("> ")
+            terminal.type(script(["count", 100], "hang") + "\n")
+            terminal.expect(numbers(100))
+            server.kill()
+            terminal.expect("Reconnecting")
+            server.start()
+            terminal.expect("[turn_interrupted]\n\n> ")
+            terminal.type(script(["say", "back"]) + "\n")
+            terminal.expect("\nback\n")
+            assert terminal.screen.count("0,1,2,") == 1
