@@ -9,6 +9,7 @@ A child never reaches further or lives longer than its parent. Only hashes are s
 """
 
 import hashlib
+import math
 import secrets
 from typing import Any
 
@@ -78,16 +79,16 @@ class Credentials:
         return Principal(found.tenant, found.actor, found)
 
     async def _find(self, digest: str) -> Credential | None:
-        cache, asked_at = self._cache, trio.current_time()
+        cache, window_end = self._cache, self._rechecker.window_end()
         cached, fresh_until = cache.get(digest, (None, 0.0))
-        if cached and asked_at < fresh_until and (cached.expires_at is None or cached.expires_at > now_ms()):
+        if cached and trio.current_time() < fresh_until and (cached.expires_at or math.inf) > now_ms():
             return cached
         found = await self._database.read(access.credential, now_ms(), digest)
         if len(cache) >= CACHE_SIZE:
             cache.clear()
         if found:
             # A revocation replaces the cache, so a read that it overtook lands in the discarded one.
-            cache[digest] = (found, asked_at + self._options.recheck_interval)
+            cache[digest] = (found, window_end)
         return found
 
     async def adopt_startup_key(self, secret: str) -> Principal | None:

@@ -1,6 +1,7 @@
 """Ends open streams and downloads when their credential or grant is gone.
 
 One timer serves every watch, idle ones too, with one query a window. It fails closed.
+Windows are the same for the whole node, so a remembered credential and the stream it opens share one.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -47,6 +48,10 @@ class Rechecker:
         finally:
             self._watches.discard(watch)
 
+    def window_end(self) -> float:
+        """Until when, on Trio's clock, a check that starts now holds."""
+        return _next_multiple(self._window) if self._window else trio.current_time()
+
     def hurry(self) -> None:
         """Recheck now: something was just revoked."""
         if self._watches:
@@ -56,7 +61,7 @@ class Rechecker:
         while True:
             while not self._watches:
                 await self._watched.wait()
-            with trio.move_on_after(self._window or IDLE_WINDOW):
+            with trio.move_on_at(_next_multiple(self._window or IDLE_WINDOW)):
                 await self._hurried.wait()
             self._hurried = trio.Event()
             if self._watches:
@@ -91,6 +96,12 @@ class Rechecker:
             return not needs_grant or (principal.tenant, principal.actor, workspace_id) in grants
 
         return [watch for watch in watches if not stands(watch.principal, watch.workspace_id)]
+
+
+def _next_multiple(window: float) -> float:
+    now = trio.current_time()
+    end = (now // window + 1) * window
+    return end if end > now else end + window  # rounding can give the present
 
 
 def _anchor(principal: Principal) -> str | None:
