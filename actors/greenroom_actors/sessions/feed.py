@@ -13,6 +13,8 @@ from greenroom_storage.errors import Conflict
 from greenroom_storage.queries import events
 from greenroom_storage.records.events import Entry, entries_between
 
+from .lifecycle import session_not_found
+
 Encoder = Callable[[str, Sequence[Entry]], bytes]
 """Turns a Session's entries into one wire format."""
 
@@ -110,4 +112,7 @@ class Feed:
             entries, floor = entries_between(recent, after, after + limit), 0
         else:
             entries, floor = await self._database.read(events.read, self.session_id, after, limit)
+            count = sum(entry.last_sequence - entry.sequence + 1 for entry in entries)
+            if not entries or entries[-1].last_sequence != after + count:
+                raise session_not_found()  # deleted, and collected faster than this reader reads
         return Batch(self.session_id, entries), floor
