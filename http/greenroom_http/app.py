@@ -10,6 +10,7 @@ from quart.globals import request_ctx
 from quart.wrappers import BaseRequestWebsocket
 from quart_trio import QuartTrio
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
+from werkzeug.routing import MapAdapter
 
 from greenroom_actors.core import Core
 from greenroom_storage.errors import Invalid, NotFound
@@ -30,6 +31,14 @@ UNREAD_BODY_LIMIT = 32 * 2**20
 _ALWAYS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "private, no-store"}
 
 
+class _Quart(QuartTrio):
+    def create_url_adapter(self, request: BaseRequestWebsocket | None) -> MapAdapter | None:
+        """Routes by path alone. Quart would parse the Host first, and fail on one that we must refuse."""
+        if request is None:
+            return None
+        return self.url_map.bind("", None, None, request.scheme, request.method, request.path)
+
+
 class App:
     """An ASGI application, for `server.HttpServer`."""
 
@@ -43,7 +52,7 @@ class App:
         self.closing = trio.Event()
         self.openapi: dict[str, Any] | None = None  # built at the first request for it
         self._origins = Origins(options)
-        self._quart = quart = QuartTrio(__name__, static_folder=None)
+        self._quart = quart = _Quart(__name__, static_folder=None)
         quart.config.update(MAX_CONTENT_LENGTH=UNREAD_BODY_LIMIT, RESPONSE_TIMEOUT=None)
         quart.url_map.merge_slashes = False
         for route in self.routes:
@@ -56,6 +65,8 @@ class App:
         quart.register_error_handler(HTTPException, self._unrouted)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if not scope["path"].startswith("/"):  # only a forward proxy takes other targets
+            scope["path"] = "/*"
         # A proxy may or may not strip the prefix, and local clients do not know it.
         if (prefix := self._origins.prefix) and f"{scope['path']}/".startswith(f"{prefix}/"):
             scope["path"] = scope["path"].removeprefix(prefix) or "/"

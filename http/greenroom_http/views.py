@@ -146,10 +146,11 @@ def shell_session(view: SessionView) -> webshell.ShellSession:
 
 def _progress(view: OperationView, replayed: bool) -> Fields:
     running = view.status == "running"
+    concerns_agent = view.operation.type != "archive"
     return {
         "session_id": view.operation.session_id,
         "replayed": replayed,
-        "admission_stage": "java_durable" if running else "harness_confirmed",
+        "admission_stage": "harness_confirmed" if concerns_agent and not running else "java_durable",
         "delivery_state": "leased" if running else "confirmed",
     }
 
