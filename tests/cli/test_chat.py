@@ -3,6 +3,9 @@
 import json
 import shlex
 import subprocess
+from itertools import islice
+
+import trio
 
 from greenroom import Client, Diff
 from tests.client.support import node_in_thread, numbers
@@ -107,6 +110,33 @@ def test_attaching_shows_the_history_and_the_diff_that_waits(tmp_path):
             client.close_session(session.id)
             terminal.expect("This Session was closed.")
             assert terminal.exit_code() == 0
+
+
+def test_text_that_flows_during_an_approval_waits_for_the_answer(tmp_path):
+    async def chatty(turn):
+        async def chatter():
+            while True:
+                await turn.say("bla ")
+                await trio.sleep(0.01)
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(chatter)
+            approved = await turn.approve("run", {"command": "ls"})
+            nursery.cancel_scope.cancel()
+        await turn.say(f"{approved}.")
+
+    with (
+        node_in_thread(tmp_path, agents={"chatty": chatty}),
+        Client() as client,
+        Terminal("chat", "-a", "chatty", "go") as terminal,
+    ):
+        terminal.expect("$ ls\nAllow? [y/n] ")
+        session = next(client.sessions())
+        with client.follow(session.id, session.last_event_id) as events:
+            assert len(list(islice(events, 10))) == 10
+        terminal.type("y\n")
+        assert terminal.expect("True.").startswith("y\n" + "bla " * 10)
+        assert terminal.exit_code() == 0
 
 
 def test_ctrl_c_cancels_a_single_message(client):

@@ -1,6 +1,8 @@
 """The `greenroom` command. Each command imports what is slow to load only once it runs."""
 
 import sys
+from io import TextIOWrapper
+from typing import cast
 
 import typer
 
@@ -34,6 +36,7 @@ app.add_typer(keys.app, name="keys")
 
 
 def main() -> None:
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app(prog_name="greenroom")
     except GreenroomError as error:

@@ -1,6 +1,5 @@
 """Requests and their retries, and the few operations that differ between blocking and async."""
 
-import json
 import random
 import ssl
 import time
@@ -17,6 +16,7 @@ import httpx
 import msgspec
 
 from greenroom_storage.errors import GreenroomError
+from greenroom_storage.values import clean_json
 
 from .address import locator
 from .errors import PASSING, ApiError, connection_lost, not_running, passing
@@ -59,7 +59,7 @@ class Transport(ABC):
     ) -> T:
         """A request that may have taken effect is sent again only if `key` or its method makes that safe."""
         headers = {"Content-Type": "application/json"} | ({"Idempotency-Key": key} if key else {})
-        content = None if body is None else _encode(body)
+        content = None if body is None else msgspec.json.encode(clean_json(msgspec.to_builtins(body)))
         backoff = Backoff(self)
         while True:
             try:
@@ -84,7 +84,7 @@ class Transport(ABC):
         request = httpx.Request(
             method,
             address.url + path,
-            params={name: value for name, value in params.items() if value is not None},
+            params=clean_json({name: value for name, value in params.items() if value is not None}),
             headers={"Accept-Encoding": "identity", **address.headers, **headers},
             content=content,
             extensions={"timeout": httpx.Timeout(self.timeout).as_dict()},
@@ -240,11 +240,6 @@ class BlockingTransport(Transport):
 async def resolve(result: T | Awaitable[T]) -> T:
     """What a callback returned, be it a plain function or an async one."""
     return await result if isinstance(result, Awaitable) else result
-
-
-def _encode(body: object) -> bytes:
-    # The standard encoder, because msgspec refuses lone surrogates. The server has one rule for those.
-    return json.dumps(msgspec.to_builtins(body)).encode()
 
 
 def _decode(response: httpx.Response, body: bytes, result: type[T]) -> T:

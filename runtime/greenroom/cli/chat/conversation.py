@@ -22,10 +22,12 @@ from .keyboard import Keyboard
 PATIENCE = 120.0  # outlasts a restart of the server
 HISTORY = 20
 TITLE_LENGTH = 60
+MAX_HELD = 10_000
 
 FAILED, UNASKED, CANCELLED = 1, 3, 130
 
 _STEERING = {"turn.accepted", "action.updated", "session.closed", "session.deleted", *ENDINGS}
+_NONE_WAITING = (0, "")
 _WORDS = {"y": "allow", "yes": "allow", "n": "deny", "no": "deny"}
 
 Step = Callable[[], Awaitable[None]]
@@ -51,13 +53,15 @@ class Conversation:
         self._keyboard = keyboard
         self._approvals = approvals
         self._client = AsyncClient(data_dir=target.folder, patience=PATIENCE, on_outage=self._outage)
-        self._post, self._steps = trio.open_memory_channel[Step](0)
+        self._post, self._steps = trio.open_memory_channel[Step | list[Event]](0)
+        self._held: list[Event] = []  # output that would push an open question off the screen
         self._seen = 0  # the last sequence shown
         self._turn_id: str | None = None  # the running Turn
         self._own_turn_id: str | None = None  # the last that we started
         self._own_began = False
         self._action: Action | None = None  # shown, and not answered by us
         self._shown_action_id: str | None = None
+        self._waiting = _NONE_WAITING
         self._asking = self._prompting = self._interrupted = self._unasked = False
         self._exit_code: int | None = None
 
@@ -96,7 +100,7 @@ class Conversation:
         return isinstance(self._place, NewSession) or self._place.capabilities.workspace_turns
 
     async def _next_steps(self) -> list[Step]:
-        """Whatever arrives takes the prompt off the screen first."""
+        """Whatever needs the screen takes the prompt off it first."""
         steps: list[Step] = []
 
         async def read(prompt: str, handle: Callable[[str], Awaitable[None]], question: bool) -> None:
@@ -113,10 +117,24 @@ class Conversation:
                 race.start_soon(read, prompt, self._choose, True)
             elif self._turn_id is None and self._writable:
                 race.start_soon(read, PROMPT, self._say, False)
-            steps.append(await self._steps.receive())
+            while isinstance(arrived := await self._steps.receive(), list) and self._hold(arrived):
+                pass
+            steps.append(partial(self._take, arrived) if isinstance(arrived, list) else arrived)
             race.cancel_scope.cancel()
         self._prompting = False
         return steps
+
+    def _hold(self, events: list[Event]) -> bool:
+        holding = self._action is not None and self._asking and len(self._held) < MAX_HELD
+        if holding := holding and not any(event.type in _STEERING for event in events):
+            self._held += events
+        return holding
+
+    def _show(self, events: list[Event]) -> None:
+        held, self._held = self._held, []
+        if events := held + events:
+            self._display.events(events)
+            self._seen = events[-1].sequence
 
     def _later(self, step: Step) -> None:
         self._nursery.start_soon(self._post.send, step)
@@ -136,7 +154,8 @@ class Conversation:
     async def _send(self, text: str) -> None:
         if isinstance(self._place, NewSession):
             agent, workspace = self._place
-            title = one_line(text.strip().partition("\n")[0])[:TITLE_LENGTH]
+            title = one_line(text.strip().partition("\n")[0])
+            title = title if len(title) <= TITLE_LENGTH else f"{title[: TITLE_LENGTH - 1]}…"
             self._place = await self._client.create_session(agent, text, workspace=workspace, title=title)
             assert self._place.latest_turn is not None
             self._turn_id = self._own_turn_id = self._place.latest_turn.id
@@ -192,6 +211,8 @@ class Conversation:
         self._display.note(f"{one_line(session.title or session.id)}, with {session.agent_id}")
         transcript = await self._client.transcript(session.id, limit=HISTORY)
         await self._load(transcript)
+        if transcript.events and (last := transcript.events[-1]).type in ENDINGS:
+            self._display.ending(ENDINGS[last.type], last.data)
         if session.status != "active":
             self._display.note(f"This Session is {session.status}.")
             self._exit_code = 0
@@ -206,10 +227,11 @@ class Conversation:
         self._seen = after
         async with self._client.subscribe({self._session.id: after}, on_resync=resync) as events:
             while batch := await events.next_batch():
-                await self._post.send(partial(self._take, batch))
+                await self._post.send(batch)
 
     async def _load(self, transcript: Transcript) -> None:
         client, session_id = self._client, self._session.id
+        self._show([])
         if transcript.has_more and transcript.items[0].first_sequence > self._seen:
             self._display.note(f"Earlier messages: {self._target.command('export', session_id[:SHORT_ID])}")
         items = [item for item in transcript.items if not self._once or item.turn_id == self._own_turn_id]
@@ -217,26 +239,33 @@ class Conversation:
         self._seen = transcript.covered_sequence
         if self._turn_id and (turn := await client.turn(session_id, self._turn_id)).completed_at:
             self._end_turn(turn.id, turn.status, {"code": turn.error_code})
-        if not self._once and (active := (await client.session(session_id)).active_turn):
+        if not self._once and (active := (session := await client.session(session_id)).active_turn):
             self._turn_id = active.id
-            if active.pending_action_id:
-                await self._open_action(active.pending_action_id)
+            self._waiting = (session.last_event_id, active.pending_action_id or "")
+            await self._open_waiting()
+
+    async def _open_waiting(self) -> None:
+        """A transcript lags the log, so an Action found beside it is shown once the stream has caught up."""
+        sequence, action_id = self._waiting
+        if action_id and self._seen >= sequence:
+            self._waiting = _NONE_WAITING
+            await self._open_action(action_id)
 
     def _own(self, turn_id: str | None, role: str = "user") -> bool:
         """Whether this is a message that was typed here, and so is on the screen already."""
         return role == "user" and turn_id == self._own_turn_id
 
     async def _take(self, events: list[Event]) -> None:
-        self._seen = events[-1].sequence
         for steering, run in groupby(events, key=lambda event: event.type in _STEERING):
             for group in ([event] for event in run) if steering else [list(run)]:
                 if self._exit_code is not None:
                     return
-                if self._once and not self._begun(group[0]):
+                if (self._once and not self._begun(group[0])) or self._hold(group):
                     continue
-                self._display.events(group)
+                self._show(group)
                 if steering:
                     await self._steer(group[0])
+        await self._open_waiting()
 
     def _begun(self, event: Event) -> bool:
         """A single message is not concerned with the Turn before it."""
@@ -245,6 +274,8 @@ class Conversation:
 
     async def _steer(self, event: Event) -> None:
         data = event.data
+        if event.type == "action.updated":
+            self._waiting = _NONE_WAITING  # the stream itself says what is open from here on
         if event.type == "turn.accepted":
             self._turn_id = event.turn_id
             if not self._own(event.turn_id):

@@ -156,6 +156,8 @@ class Display:
     def _tool(self, session_id: str, item_id: str, data: dict[str, Any], *, live: bool) -> None:
         new = item_id not in self._tools
         tool = self._tools.setdefault(item_id, _Tool())
+        if self._current_tool is tool and tool_title(tool.attributes | data) != tool_title(tool.attributes):
+            self._current_tool = None  # some agents learn what a call is about only after they announce it
         attributes = tool.attributes = tool.attributes | data
         status = attributes.get("status", "")
         ends = status in _MARKS and not tool.ended

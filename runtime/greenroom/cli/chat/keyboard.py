@@ -4,6 +4,7 @@ Only the main thread can be interrupted in `input`, and only by a signal. So the
 reads lines, and Trio runs beside it.
 """
 
+import os
 import signal
 import sys
 import termios
@@ -39,7 +40,7 @@ class _Request(NamedTuple):
 
 class Keyboard:
     def __init__(self) -> None:
-        self.present = sys.stdin.isatty()
+        self.present = os.isatty(0)
         self.on_interrupt: Callable[[], object] = lambda: None  # Ctrl-C; called on the main thread
         self._editing = self.present and sys.stdout.isatty()  # `input` uses readline only then
         self._requests: SimpleQueue[_Request | None] = SimpleQueue()
