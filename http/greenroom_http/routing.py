@@ -60,7 +60,7 @@ class Route:
         named = {parameter.name: parameter for parameter in parameters}
         self.body: Any = named.pop("body").annotation if "body" in named else None
         self.idempotent = named.pop("idempotency_key", None) is not None
-        self.path_names = {_snake_case(name): name for name in re.findall(r"\{(\w+)\}", self.path)}
+        self.path_names = {snake_case(name): name for name in re.findall(r"\{(\w+)\}", self.path)}
         self.parameters = msgspec.defstruct(
             "Parameters",
             [
@@ -76,7 +76,7 @@ class Route:
     @property
     def rule(self) -> str:
         """The path in Quart's spelling."""
-        return re.sub(r"\{(\w+)\}", lambda match: f"<{_snake_case(match[1])}>", self.path)
+        return re.sub(r"\{(\w+)\}", lambda match: f"<{snake_case(match[1])}>", self.path)
 
 
 class Router:
@@ -93,5 +93,5 @@ class Router:
         return declare
 
 
-def _snake_case(name: str) -> str:
+def snake_case(name: str) -> str:
     return re.sub(r"[A-Z]", lambda match: f"_{match[0].lower()}", name)

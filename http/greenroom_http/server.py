@@ -9,6 +9,7 @@
 This is the only module that knows Hypercorn's internals.
 """
 
+import dataclasses
 import errno
 import logging
 import math
@@ -22,6 +23,8 @@ import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
 from hypercorn.events import Closed, Event, RawData, Updated
+from hypercorn.protocol.events import Event as StreamEvent
+from hypercorn.protocol.events import Response
 from hypercorn.protocol.h11 import H11Protocol
 from hypercorn.protocol.ws_stream import WSStream
 from hypercorn.trio.task_group import TaskGroup
@@ -52,6 +55,12 @@ class _Protocol(H11Protocol):
                 method=request.method, target=request.target, headers=kept, http_version=request.http_version
             )
         await super()._create_stream(request)
+
+    async def stream_send(self, event: StreamEvent) -> None:
+        # Hypercorn closes after answering an unfinished request. Unless told, a client would send the next.
+        if isinstance(event, Response) and self.connection.their_state is h11.SEND_BODY:
+            event = dataclasses.replace(event, headers=[*event.headers, (b"connection", b"close")])
+        await super().stream_send(event)
 
     async def handle(self, event: Event) -> None:
         await super().handle(event)

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 PATH = f"{PREFIX}/ws"
 AUTH_TIMEOUT = 10.0
+MAX_AUTH = 4096  # characters; a stranger gets no more parsed
 CLOSE_TIMEOUT = 1.0
 MAX_REQUESTS = 16  # at once; past it we stop reading
 MAX_CATCHING_UP = 4
@@ -60,7 +61,8 @@ async def serve(app: "App", socket: Websocket, principal: Principal | None) -> N
     try:
         if principal is None:
             with trio.fail_after(AUTH_TIMEOUT):
-                secret = convert(await parse_json(await socket.receive() or ""), wire.Auth).token
+                first = await socket.receive() or ""
+            secret = convert(await parse_json(first if len(first) <= MAX_AUTH else ""), wire.Auth).token
             principal = await app.core.credentials.authenticate(secret)
     except (Invalid, Unauthenticated, trio.TooSlowError):
         pass
