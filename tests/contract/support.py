@@ -1,7 +1,7 @@
 """What the contract's tests share: agents to steer, changes behind the server's back, and raw sockets."""
 
 import socket
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from urllib.parse import urlsplit
 
 import pytest
@@ -9,8 +9,7 @@ import trio
 import trio.testing
 
 from greenroom_actors import upkeep
-from greenroom_storage.database import Database
-from tests.support.api import SESSIONS, eventually, ok
+from tests.support.api import SESSIONS, SHELL, Stream, eventually, ok
 
 # For behaviour that ends before storage, or lies wholly above it.
 one_database = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -103,17 +102,29 @@ async def execute(server, sql, *args):
     return await server.database.write(lambda tx: tx.fetch(sql, *args))
 
 
-def hold_reads(monkeypatch, query):
-    """Make each `Database.read` of `query` wait until the returned event is set."""
-    released, read = trio.Event(), Database.read
+def hold(monkeypatch, owner, method, when=lambda *args: True):
+    """Make calls of an async method wait until the returned event is set."""
+    released, original = trio.Event(), getattr(owner, method)
 
-    async def held(self, asked, *args, **kwargs):
-        if asked is query:
+    async def held(*args, **kwargs):
+        if when(*args):
             await released.wait()
-        return await read(self, asked, *args, **kwargs)
+        return await original(*args, **kwargs)
 
-    monkeypatch.setattr(Database, "read", held)
+    monkeypatch.setattr(owner, method, held)
     return released
+
+
+@asynccontextmanager
+async def reading(api, method, url, **request):
+    async with api.stream(method, url, **request) as response:
+        assert response.status_code == 200
+        async with aclosing((stream := Stream(response))._chunks):
+            yield stream
+
+
+def shell_stream(api, session, after=0):
+    return reading(api, "POST", f"{SHELL}/events/stream", json={"sessionId": session, "afterSequence": after})
 
 
 async def quiet(server):
@@ -141,11 +152,10 @@ def ids(members):
     return [member["id"] for member in members]
 
 
-def task_count():
-    def count(task):
-        return 1 + sum(count(child) for nursery in task.child_nurseries for child in nursery.child_tasks)
-
-    return count(trio.lowlevel.current_root_task())
+def all_tasks(task=None):
+    task = task or trio.lowlevel.current_root_task()
+    children = [child for nursery in task.child_nurseries for child in nursery.child_tasks]
+    return [task, *(descendant for child in children for descendant in all_tasks(child))]
 
 
 async def send_raw(server, request_line, headers=None, body=b""):
@@ -164,7 +174,8 @@ async def send_raw(server, request_line, headers=None, body=b""):
 async def read_raw(stream, until=None):
     """Read to the end of the connection, or until these bytes have come."""
     received = bytearray()
-    while not (until and until in received):
+    data = b""
+    while not (until and until in received[-len(data) - len(until) :]):
         try:
             data = await stream.receive_some()
         except trio.BrokenResourceError:

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.support.api import SESSIONS, Stream, eventually, ok, refusal
+from tests.support.api import SESSIONS, eventually, ok, refusal
 from tests.support.socket import open_socket
 
-from .support import conversation, execute, ids, one_database, rename, sequences, transition
+from .support import conversation, execute, ids, one_database, reading, rename, sequences, transition
 
 ME = "/v1/auth/me"
 DEAD = (401, "invalid_credential")
@@ -152,11 +152,10 @@ async def test_a_ticket_lets_an_event_source_connect_and_reconnect(server):
     session = await conversation(api, 1)
     url = ok(await api.shell("tickets/create", sessionId=session), 201)["url"]
     for last_event_id, expected in ({}, [1, 2, 3, 4, 5]), ({"Last-Event-ID": "3"}, [4, 5]):
-        async with page.stream(
-            "GET", url, headers={"Accept": "text/event-stream"} | last_event_id
-        ) as response:
-            await (stream := Stream(response)).until()
-            await stream._chunks.aclose()
+        async with reading(
+            page, "GET", url, headers={"Accept": "text/event-stream"} | last_event_id
+        ) as stream:
+            await stream.until()
         assert sequences(stream.events) == expected
 
 

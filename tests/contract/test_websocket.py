@@ -17,6 +17,7 @@ from .support import (
     PIECE,
     Puppet,
     advance,
+    all_tasks,
     conversation,
     flood,
     one_database,
@@ -25,7 +26,6 @@ from .support import (
     rename,
     send_raw,
     sequences,
-    task_count,
     transition,
 )
 
@@ -85,7 +85,8 @@ async def test_a_header_signs_in_too_and_a_proxys_own_is_ignored(api):
 @one_database
 async def test_nothing_is_served_before_signing_in(mock_clock, api):
     create = {"type": "request", "id": 1, "method": "sessions/create", "params": {"agentId": "echo"}}
-    for first in (json.dumps({"type": "auth", "token": "wrong"}), json.dumps(create), "{", b""):
+    padded = json.dumps({"type": "auth", "token": api.key}).ljust(websocket.MAX_AUTH + 1)
+    for first in (json.dumps({"type": "auth", "token": "wrong"}), json.dumps(create), "{", b"", padded):
         async with open_socket(api.url) as socket:
             await socket.connection.send_message(first)
             assert (await socket.until_closed(), socket.messages) == (4401, [])
@@ -318,7 +319,7 @@ async def test_a_connection_leaves_nothing_behind_however_it_ends(server):
     api = server.api
     session = await api.create()
     core = server.core
-    before, listeners = task_count(), set(core.context.listeners)
+    before, listeners = len(all_tasks()), set(core.context.listeners)
     for polite in (True, False):
         async with open_socket(api.url, api.key) as socket:
             await socket.subscribe(session)
@@ -326,6 +327,6 @@ async def test_a_connection_leaves_nothing_behind_however_it_ends(server):
             await socket.take("sessions")
             if polite:
                 await socket.connection.aclose()
-    await eventually(lambda: task_count() <= before)
+    await eventually(lambda: len(all_tasks()) <= before)
     assert core.context.listeners == listeners
     assert core.streams.viewer_count == len(core.rechecker._watches) == 0
