@@ -5,11 +5,15 @@ import { useMemo } from "preact/hooks";
 import { CopyButton } from "../ui/CopyButton";
 
 const MAX_HIGHLIGHTED = 50_000; // characters
+const PIECE = /([^\n]*\n|[^\n]+){1,40}/g; // lines
 
 const lowlight = createLowlight(common);
 
-export function CodeBlock({ code, language = "" }: { code: string; language?: string }) {
-  const highlighted = useMemo(() => highlight(code, language), [code, language]);
+/** `info` is what follows the opening fence. */
+export function CodeBlock({ code, info = "", growing }: { code: string; info?: string; growing?: boolean }) {
+  const language = info.split(/\s/, 1)[0]!;
+  // Growing code is cut up, so that a frame highlights and lays out only its end.
+  const pieces = growing ? (code.match(PIECE) ?? []) : [code];
   return (
     <figure class="code">
       <figcaption>
@@ -17,10 +21,16 @@ export function CodeBlock({ code, language = "" }: { code: string; language?: st
         <CopyButton text={code} label="Copy code" />
       </figcaption>
       <pre>
-        <code>{highlighted}</code>
+        {pieces.map((piece) => (
+          <Highlighted code={piece} language={language} />
+        ))}
       </pre>
     </figure>
   );
+}
+
+function Highlighted({ code, language }: { code: string; language: string }) {
+  return useMemo(() => <code>{highlight(code, language)}</code>, [code, language]);
 }
 
 function highlight(code: string, language: string): ComponentChildren {

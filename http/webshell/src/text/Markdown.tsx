@@ -13,15 +13,19 @@ export function Markdown({ text, growing }: { text: string; growing: boolean }) 
   const tokens = useMemo(() => (growing ? lexer.lex(text) : lex(text)), [text, growing]);
   return (
     <div class="markdown">
-      {tokens.map((token) => (
-        <TopLevel token={token} />
-      ))}
+      {tokens.map((token) =>
+        growing && token === tokens.at(-1) && token.type === "code" ? (
+          <CodeBlock code={token.text} info={token.lang} growing />
+        ) : (
+          <Memoized token={token} inputs={[token.raw, growing]} />
+        ),
+      )}
     </div>
   );
 }
 
-function TopLevel({ token }: { token: Token }) {
-  return useMemo(() => <>{element(token as MarkedToken)}</>, [token]);
+function Memoized({ token, inputs }: { token: Token; inputs: unknown[] }) {
+  return useMemo(() => <>{element(token as MarkedToken)}</>, inputs);
 }
 
 function elements(tokens: Token[]): ComponentChildren {
@@ -43,11 +47,7 @@ function element(token: MarkedToken): ComponentChildren {
     case "hr":
       return h(token.type, null);
     case "list":
-      return token.ordered ? (
-        <ol start={+token.start}>{elements(token.items)}</ol>
-      ) : (
-        <ul>{elements(token.items)}</ul>
-      );
+      return list(token);
     case "list_item":
       return <li>{elements(token.tokens)}</li>;
     case "checkbox":
@@ -55,7 +55,7 @@ function element(token: MarkedToken): ComponentChildren {
     case "table":
       return table(token);
     case "code":
-      return <CodeBlock code={token.text} language={token.lang?.split(/\s/)[0]} />;
+      return <CodeBlock code={token.text} info={token.lang} />;
     case "codespan":
       return <code>{token.text}</code>;
     case "link":
@@ -82,6 +82,11 @@ function link(href: string, label: ComponentChildren): ComponentChildren {
       {label}
     </a>
   );
+}
+
+function list({ ordered, start, items, loose }: Tokens.List): ComponentChildren {
+  const members = items.map((item) => <Memoized token={item} inputs={[item.raw, loose]} />);
+  return ordered ? <ol start={+start}>{members}</ol> : <ul>{members}</ul>;
 }
 
 function table({ header, rows }: Tokens.Table): ComponentChildren {

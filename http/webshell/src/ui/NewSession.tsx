@@ -5,8 +5,9 @@ import { useClient } from "../state/client";
 import { navigate, sessionUrl } from "../state/route";
 import { stored } from "../state/stored";
 import { titleFrom } from "../text/format";
+import { placeholderFor, UnaskedWarning } from "./agents";
 import { Composer } from "./Composer";
-import { EmptyState, Failure, Loading, Logo, Notice } from "./controls";
+import { EmptyState, Failure, Loading, Logo } from "./controls";
 import { useLoaded } from "./hooks";
 import { TopBar } from "./TopBar";
 
@@ -70,7 +71,7 @@ function Form({ agents, workspaces, defaultWorkspaceId }: Choices) {
     <>
       <Logo />
       <h2>What shall we work on?</h2>
-      <Composer draftId="new" placeholder={placeholderFor(agent.agentId, agent)} send={create}>
+      <Composer draftId="new" placeholder={placeholderFor(agent)} send={create}>
         <div class="pickers">
           <Picker
             icon={Bot}
@@ -99,15 +100,6 @@ function Form({ agents, workspaces, defaultWorkspaceId }: Choices) {
       <UnaskedWarning agent={agent} />
     </>
   );
-}
-
-export function placeholderFor(agentId: string, agent?: Agent): string {
-  return agent?.kind === "shell" ? "Type a command to run" : `Message ${agentId}`;
-}
-
-export function UnaskedWarning({ agent }: { agent?: Agent }) {
-  if (!agent || agent.asksApproval) return null;
-  return <Notice tone="warning">{agent.agentId} may run commands and edit files without asking.</Notice>;
 }
 
 type Option = [value: string, label: string];

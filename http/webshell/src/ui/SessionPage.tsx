@@ -7,10 +7,10 @@ import { NEW_SESSION_URL } from "../state/route";
 import { activityOf, titleOf } from "../state/sessions";
 import { Transcript } from "../state/transcript";
 import { ActionCard } from "./ActionCard";
+import { placeholderFor, UnaskedWarning } from "./agents";
 import { Composer } from "./Composer";
 import { EmptyState, Failure, Loading, Notice } from "./controls";
 import { useLoaded, useOpened } from "./hooks";
-import { placeholderFor, UnaskedWarning } from "./NewSession";
 import { SessionMenu } from "./SessionMenu";
 import { TopBar } from "./TopBar";
 import { TranscriptView } from "./TranscriptView";
@@ -89,10 +89,10 @@ function Dock({ session }: { session: Session }) {
       )}
       {capabilities.workspaceTurns || canStop ? (
         <>
-          <UnaskedWarning agent={agent} />
+          {agent && <UnaskedWarning agent={agent} mode={session.approvalMode} />}
           <Composer
             draftId={sessionId}
-            placeholder={placeholderFor(agentId, agent)}
+            placeholder={placeholderFor(agent)}
             send={(text) =>
               connection.command("turns/submit", { sessionId, input: [{ type: "input_text", text }] })
             }

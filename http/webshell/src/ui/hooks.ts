@@ -1,4 +1,4 @@
-import { useEffect, useMemo, useState } from "preact/hooks";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { messageOf } from "../api/errors";
 import { toast } from "./Toast";
 
@@ -37,4 +37,16 @@ export function useOpened<T extends { close(): void }>(open: () => T, inputs: un
   const opened = useMemo(open, inputs);
   useEffect(() => () => opened.close(), [opened]);
   return opened;
+}
+
+/** Reports on an element of the transcript at once, and whenever it comes near the screen or leaves. */
+export function useNearScreen(report: (entry: IntersectionObserverEntry) => void, inputs: unknown[]) {
+  const element = useRef<HTMLDivElement>(null);
+  useEffect(() => {
+    const options = { root: element.current!.closest(".scroller"), rootMargin: "150%" };
+    const observer = new IntersectionObserver((entries) => report(entries.at(-1)!), options);
+    observer.observe(element.current!);
+    return () => observer.disconnect();
+  }, inputs);
+  return element;
 }
