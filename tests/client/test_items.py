@@ -33,13 +33,11 @@ async def test_an_item_too_large_for_a_page_reads_like_any_other(client, monkeyp
     assert (transcript.items, transcript.covered_sequence) == (items[-1:], items[-1].last_sequence)
 
 
-async def test_such_an_item_below_the_floor_is_marked_and_blocks_nothing(server, client, monkeypatch):
+async def test_such_an_item_is_whole_below_the_floor_too(server, client, monkeypatch):
     session_id, items = await with_a_large_message(client)
     monkeypatch.setattr(pager, "PAGE_BUDGET", 2000)
     await raise_floor(server, session_id)
-    read = await collect(client.items(session_id))
-    assert [(item.id, item.status) for item in read] == [(item.id, item.status) for item in items]
-    assert [index for index, item in enumerate(read) if "unreadable" in item.attributes] == [3, 8]
+    assert await collect(client.items(session_id)) == items
 
 
 @pytest.mark.parametrize("newest_first", [False, True])

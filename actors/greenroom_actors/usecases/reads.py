@@ -60,12 +60,14 @@ class Reads:
                     await self._registry.wait_covered(request.session_id, head.last_sequence)
         return await self._database.snapshot(read_page, request)
 
-    async def events(self, principal: Principal, session_id: str, after: int, limit: int) -> Page[Entry]:
+    async def events(
+        self, principal: Principal, session_id: str, after: int, limit: int, *, below_floor: bool
+    ) -> Page[Entry]:
         """A page may be shorter than `limit` when events are large."""
         check_limit(limit, MAX_EVENTS)
         view = await self._gate.open(principal, session_id)
         check_event_cursor(view, after)
-        if after < view.head.replay_floor:
+        if after < view.head.replay_floor and not below_floor:
             raise cursor_expired(view.head.replay_floor, view.head.covered_sequence)
         entries, _ = await self._database.read(events.read, session_id, after, limit)
         last = entries[-1].last_sequence if entries else after

@@ -57,8 +57,10 @@ async def cancel_turn(call: Call, body: webshell.ShellCancel) -> webshell.ShellA
     return webshell.ShellAdmission(**await _cancel(call, body.session_id, body.idempotency_key, body.turn_id))
 
 
-async def _page(call: Call, session_id: str, after: int, limit: int, spelling: Spelling) -> dict[str, Any]:
-    page = await call.core.reads.events(call.principal, session_id, after, limit)
+async def _page(
+    call: Call, session_id: str, after: int, limit: int, below_floor: bool, spelling: Spelling
+) -> dict[str, Any]:
+    page = await call.core.reads.events(call.principal, session_id, after, limit, below_floor=below_floor)
     return {
         "data": msgspec.Raw(spelling.array(session_id, page.members)),
         **views.page_fields(page.next_cursor),
@@ -80,10 +82,12 @@ async def read_events(
     after: EventCursor = 0,
     limit: Annotated[int, described(minimum=1, maximum=1000)] = 100,
     stream: bool = False,
+    below_floor: bool = False,
 ) -> public.EventPage | Response:
     """Read the events after a sequence: one page, or a stream that replays and then follows.
 
     It streams if `stream` is true or Accept names text/event-stream. A stream stays open between Turns.
+    With `below_floor`, a page ignores the replay floor: that is how to read an Item too large for a page.
     """
     headers = call.request.headers
     if last_event_id := headers.get("Last-Event-ID", "").strip():
@@ -93,14 +97,14 @@ async def read_events(
     if stream or sse.MEDIA_TYPE in headers.get("Accept", ""):
         subscription = await call.core.streams.subscribe(call.principal, session_id, after)
         return sse.stream(call, subscription, PUBLIC.sse, public.Resync)
-    return public.EventPage(**await _page(call, session_id, after, limit, PUBLIC))
+    return public.EventPage(**await _page(call, session_id, after, limit, below_floor, PUBLIC))
 
 
 @shell("POST", "/events/query", "reader")
 async def query_events(call: Call, body: webshell.ShellEventsQuery) -> webshell.ShellEventPage:
     """Read one page of up to 1,000 events after a sequence."""
     return webshell.ShellEventPage(
-        **await _page(call, body.session_id, body.after_sequence, body.limit, SHELL)
+        **await _page(call, body.session_id, body.after_sequence, body.limit, body.below_floor, SHELL)
     )
 
 

@@ -329,6 +329,7 @@ class ShellPageRequest(ShellSessionRequest):
 class ShellEventsQuery(ShellSessionRequest):
     after_sequence: EventCursor = 0
     limit: int = 100
+    below_floor: bool = False
 
 
 class ShellEventPage(ShellPage):

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from greenroom_http.wire.common import ItemStatus, PartType
-from greenroom_http.wire.public import Event, EventPage, Item, ItemPage, Part, Transcript, Turn
+from greenroom_http.wire.public import Event, EventPage, Item, ItemPage, Part, Transcript
 
 from . import paths
 from .errors import ApiError
@@ -131,32 +131,22 @@ async def _too_large(transport: Transport, session_id: str, error: ApiError) -> 
         0,
     )
     deltas: list[tuple[int, Any, PartType, str]] = []
-    try:
-        async with read_events(transport, session_id, first - 1) as events:
-            async for event in events:
-                if event.sequence > last:
-                    break
-                if event.type in DELTAS:
-                    deltas.append(
-                        (event.sequence, event.content_part_id, DELTAS[event.type], event.data["text"])
-                    )
-                elif event.type == RECONCILED:
-                    deltas = [delta for delta in deltas if delta[0] < event.data["fromSequence"]]
-                elif event.type in ENDINGS:
-                    item.status = ENDINGS[event.type]
-                else:
-                    continue
-                item.revision += 1
-                item.created_at, item.updated_at = item.created_at or event.created_at, event.created_at
-    except ApiError as refusal:
-        if refusal.code != "cursor_expired":
-            raise
-        # Below the replay floor no route gives its text. That must not hide the Items around it.
-        path = paths.sessions(session_id, "turns", item.turn_id)
-        turn = await transport.request("GET", path, Turn)
-        item.status, item.attributes = ENDINGS[f"turn.{turn.status}"], {"unreadable": refusal.code}
-        item.created_at, item.updated_at = turn.created_at, turn.completed_at or turn.created_at
-        return item
+    after, path = first - 1, paths.sessions(session_id, "events")
+    while after < last:
+        query: dict[str, Any] = {"after": after, "limit": min(last - after, EVENT_PAGE), "below_floor": True}
+        events = (await transport.request("GET", path, EventPage, **query)).data
+        after = events[-1].sequence
+        for event in events:
+            if event.type in DELTAS:
+                deltas.append((event.sequence, event.content_part_id, DELTAS[event.type], event.data["text"]))
+            elif event.type == RECONCILED:
+                deltas = [delta for delta in deltas if delta[0] < event.data["fromSequence"]]
+            elif event.type in ENDINGS:
+                item.status = ENDINGS[event.type]
+            else:
+                continue
+            item.revision += 1
+            item.created_at, item.updated_at = item.created_at or event.created_at, event.created_at
     for (part_id, part_type), group in groupby(deltas, key=lambda delta: delta[1:3]):
         run = list(group)
         item.content.append(
