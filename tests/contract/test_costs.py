@@ -99,10 +99,7 @@ async def test_a_transcript_takes_the_same_statements_at_any_page_size(mock_cloc
 
 
 async def reads_of(server, member, session, monkeypatch):
-    """The statements behind each kind of read.
-
-    Pages are short, since PostgreSQL may scan a table that is less than some 300 times a page.
-    """
+    """The statements behind each kind of read."""
     last, found = (await member.read(session))["last_event_id"], {}
     guest = await server.client(
         ok(await member.post("/v1/auth/tokens", json={"session_id": session}))["secret"]
@@ -157,7 +154,10 @@ async def measure_postgres(tx, sql, args):
     return max(costs), set(re.findall(r"Seq Scan on (\w+)", plan)) & LARGE
 
 
-async def test_ten_times_the_history_makes_no_read_dearer(mock_clock, server, database_url, monkeypatch):
+@pytest.mark.parametrize("analyzed", [False, True])
+async def test_ten_times_the_history_makes_no_read_dearer(
+    mock_clock, server, database_url, monkeypatch, analyzed
+):
     member = await server.actor("member", role="operator")
     private = await conversation(member, 1)
     session = await conversation(member, 1, workspace="app")
@@ -168,7 +168,7 @@ async def test_ten_times_the_history_makes_no_read_dearer(mock_clock, server, da
         await add_sessions(server, session, count)
         await add_sessions(server, private, count)
         await add_sessions(server, private, count, creator="other", audience="actor:other")
-        if on_postgres:  # as autovacuum would
+        if on_postgres and analyzed:
             await execute(server, f"ANALYZE {', '.join(LARGE)}")
         await quiet(server)
         measure = measure_postgres if on_postgres else measure_sqlite

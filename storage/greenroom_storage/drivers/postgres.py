@@ -17,6 +17,11 @@ STATEMENT_TIMEOUT = 60
 
 _NOW = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)"
 _BEGIN = {"write": "BEGIN", "snapshot": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"}
+# Every query is written for an index. Left to its statistics, the planner scans tables that were small
+# when it last looked, and keeps that plan while they grow.
+_SETTINGS = {"application_name": "greenroom", "jit": "off"} | {
+    f"enable_{plan}": "off" for plan in ("seqscan", "bitmapscan", "hashjoin", "mergejoin", "sort")
+}
 _TRANSIENT = (
     OSError,
     asyncpg.PostgresConnectionError,
@@ -66,7 +71,7 @@ class PostgresDriver:
                 timeout=CONNECT_TIMEOUT,
                 command_timeout=STATEMENT_TIMEOUT,
                 reset=_keep_state,
-                server_settings={"application_name": "greenroom", "jit": "off"},
+                server_settings=_SETTINGS,
             )
             self._opened.push_async_callback(self._pool.close)
         except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:

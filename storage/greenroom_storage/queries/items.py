@@ -1,38 +1,12 @@
 """The projection's rows."""
 
-from collections.abc import Sequence
-
-import msgspec
-
 from ..drivers import Transaction
 from ..records.items import Chunk, Item, Milestone
 from ..schema import CHUNKS, ITEMS, MILESTONES
-from ..table import Row
 from . import resources
+from .lookup import look_up
 
 Position = tuple[int, str]
-
-
-async def _look_up(
-    tx: Transaction, select: str, column: str, session_id: str, keys: list[str]
-) -> Sequence[Row]:
-    """A Session's rows with these values of `column`, by one index lookup for each.
-
-    Given `session_id = $1 AND column = ANY($2)`, PostgreSQL expects a Session of average length and
-    reads all of it. The LIMIT hides from it that the Session is the same each time.
-    """
-    if not keys:
-        return []
-    return await tx.fetch(
-        select.replace(
-            " FROM ",
-            " FROM (SELECT CAST($1 AS TEXT) AS owner, key FROM json_each($2) LIMIT $3) AS wanted CROSS JOIN ",
-        )
-        + f" WHERE session_id = wanted.owner AND {column} = wanted.key",
-        session_id,
-        msgspec.json.encode(dict.fromkeys(keys)).decode(),
-        len(keys),
-    )
 
 
 async def page(
@@ -53,7 +27,7 @@ async def page(
 
 async def to_change(tx: Transaction, session_id: str, item_ids: list[str], turn_ids: list[str]) -> list[Item]:
     """These Items, and those still in progress in these Turns."""
-    rows = [*await _look_up(tx, ITEMS.select, "id", session_id, item_ids)]
+    rows = [*await look_up(tx, ITEMS.select, "id", session_id, item_ids)]
     if turn_ids:
         sql = f"{ITEMS.select} WHERE session_id = $1 AND turn_id = ANY($2) AND status = 'in_progress'"
         rows += await tx.fetch(sql, session_id, turn_ids)
@@ -63,12 +37,12 @@ async def to_change(tx: Transaction, session_id: str, item_ids: list[str], turn_
 async def chunks(tx: Transaction, session_id: str, item_ids: list[str], *, text: bool = True) -> list[Chunk]:
     """In order. Without `text`, only their places and sizes."""
     columns = CHUNKS.columns if text else CHUNKS.columns.removesuffix("text") + "''"
-    rows = await _look_up(tx, f"SELECT {columns} FROM chunks", "item_id", session_id, item_ids)
+    rows = await look_up(tx, f"SELECT {columns} FROM chunks", "item_id", session_id, item_ids)
     return sorted(CHUNKS.decode(rows), key=lambda chunk: chunk.first_sequence)
 
 
 async def milestones(tx: Transaction, session_id: str, turn_ids: list[str]) -> list[Milestone]:
-    rows = await _look_up(tx, MILESTONES.select, "turn_id", session_id, turn_ids)
+    rows = await look_up(tx, MILESTONES.select, "turn_id", session_id, turn_ids)
     return sorted(MILESTONES.decode(rows), key=lambda milestone: milestone.sequence)
 
 

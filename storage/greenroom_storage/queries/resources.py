@@ -3,17 +3,16 @@
 from ..drivers import Transaction
 from ..records.resources import OwnerKind, Resource
 from ..schema import REFERENCES, RESOURCES
+from .lookup import look_up
 
 
 async def by_ids(
     tx: Transaction, session_id: str, resource_ids: list[str], *, body: bool = True
 ) -> dict[str, Resource]:
     """Without `body`, only what describes them."""
-    if not resource_ids:
-        return {}
-    columns = RESOURCES.columns if body else RESOURCES.columns.removesuffix("body") + "CAST('' AS TEXT)"
-    sql = f"SELECT {columns} FROM resources WHERE session_id = $1 AND id = ANY($2)"
-    return {found.id: found for found in RESOURCES.decode(await tx.fetch(sql, session_id, resource_ids))}
+    columns = RESOURCES.columns if body else RESOURCES.columns.removesuffix("body") + "''"
+    rows = await look_up(tx, f"SELECT {columns} FROM resources", "id", session_id, resource_ids)
+    return {found.id: found for found in RESOURCES.decode(rows)}
 
 
 async def release_slice(tx: Transaction, session_id: str, owner_kind: OwnerKind, limit: int) -> bool:
@@ -21,10 +20,9 @@ async def release_slice(tx: Transaction, session_id: str, owner_kind: OwnerKind,
     sql = REFERENCES.delete_some("owner_kind = $3", returning="resource_id")
     released = [row[0] for row in await tx.fetch(sql, session_id, limit, owner_kind)]
     if released:
-        await tx.fetch(
-            "DELETE FROM resources WHERE session_id = $1 AND id = ANY($2) AND NOT EXISTS"
-            " (SELECT 1 FROM resource_references WHERE session_id = $1 AND resource_id = resources.id)",
-            session_id,
-            released,
+        await tx.execute_many(
+            "DELETE FROM resources WHERE session_id = $1 AND id = $2 AND NOT EXISTS"
+            " (SELECT 1 FROM resource_references WHERE session_id = $1 AND resource_id = $2)",
+            [(session_id, resource_id) for resource_id in released],
         )
     return bool(released)
