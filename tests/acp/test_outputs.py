@@ -75,3 +75,11 @@ async def test_a_sandboxed_agent_cannot_have_a_hidden_file_read_for_it(serve, tm
             assert content == b"the end\n"
         own = ["shell", "echo its own >~/spill; ln -sf ~/spill link"]
         assert (await keep(server.api, own, opencode_spill("link")))[1] == b"its own\n"
+
+
+async def test_a_full_quota_costs_the_artifact_but_not_the_turn(serve):
+    async with serve(artifacts={"session_bytes": 0}) as server:
+        events = await server.api.turn(await server.api.create("acp"), script(ending(count=50_000)))
+    (notice,) = [event["data"] for event in events if event["type"] == "agent.notice"]
+    assert notice["code"] == "managed_tool_publication_quota_exhausted"
+    assert events[-1]["type"] == "turn.completed"

@@ -11,7 +11,7 @@ from typing import Any
 
 import trio
 
-from greenroom_storage.errors import Conflict, GreenroomError
+from greenroom_storage.errors import Conflict, Exhausted, GreenroomError
 from greenroom_storage.records.events import PartType
 from greenroom_storage.records.sessions import EnvironmentState, Turn
 from greenroom_storage.values import clean_text, clip_text
@@ -199,7 +199,12 @@ class RunningTurn:
     ) -> None:
         """End a tool call with `content` as its artifact. Later reports of that call change nothing."""
         await self.report(call)
-        await keep_output(self.state, self.id, call, content, upstream_truncated=upstream_truncated)
+        try:
+            await keep_output(self.state, self.id, call, content, upstream_truncated=upstream_truncated)
+        except Exhausted as error:  # the tool has run already, so the Turn goes on
+            self.emit(
+                "agent.notice", {"code": error.code, "message": f"Output was not kept. {error.message}"}
+            )
 
     async def approve(self, call: ToolCall) -> bool:
         """Whether `call` may run: by the approval mode, or else by an operator's durable decision."""
