@@ -47,6 +47,10 @@ def write_key(data_dir: Path, key: str) -> None:
         file.write(f"{key}\n")
 
 
+def forget_key(data_dir: Path) -> None:
+    (data_dir / _KEY_FILE).unlink(missing_ok=True)
+
+
 @contextmanager
 def announce_url(data_dir: Path, url: str) -> Iterator[None]:
     """The file stays locked while we run, which tells it from one that a killed server left."""

@@ -139,6 +139,8 @@ async def _admit_administrator(core: Core, settings: Settings, *, exposed: bool)
             message = f"On a network, GREENROOM_API_KEY needs at least {MIN_EXPOSED_KEY} characters."
             raise SetupError("invalid_config", message)
         if admin := await core.credentials.adopt_startup_key(key):
+            if local.read_key(settings.data_dir) != key:
+                local.forget_key(settings.data_dir)  # it has just been replaced
             return admin, key
         raise SetupError(
             "invalid_config", "GREENROOM_API_KEY was revoked, or is another actor's. Set a new one."

@@ -5,7 +5,6 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 from pydantic import Field, ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
@@ -14,6 +13,7 @@ from greenroom_actors.options import Options, Quotas
 from greenroom_storage.database import sqlite_path
 from greenroom_storage.errors import SetupError
 
+from ..local import default_data_dir
 from .agents import AcpSettings, AgentSettings
 from .values import Duration, Name, Origin, Period, Section, Size, UserPath, WebUrl
 
@@ -61,7 +61,7 @@ class InternalSettings(Section):
 class Settings(Section):
     host: str = "127.0.0.1"
     port: int = Field(default=7466, ge=0, le=65535)
-    data_dir: UserPath = Field(default_factory=lambda: platformdirs.user_data_path("greenroom"))
+    data_dir: UserPath = Field(default_factory=default_data_dir)
     database: str | None = Field(default=None, repr=False)
     blobs: str | None = None
     api_key: str | None = Field(default=None, pattern=r"^[!-~]+$", repr=False)
@@ -92,7 +92,7 @@ class Settings(Section):
         return self.database or f"sqlite:///{self.data_dir / 'greenroom.db'}"
 
 
-class _Variables(BaseSettings, Settings):
+class _Variables(BaseSettings, Settings):  # type: ignore[misc]
     """Only tells pydantic-settings which variables to look for."""
 
 
