@@ -40,7 +40,9 @@ export function ToolCard({ block }: { block: ToolBlock }) {
     <section class="tool" aria-label={`Tool: ${title}`}>
       <button class="head" aria-expanded={open} onClick={() => choose(!open)}>
         <Icon />
-        <span class={title === command ? "title mono" : "title"}>{title}</span>
+        <span class={title === command ? "title mono" : "title"} data-whole={open && titleSaysAll}>
+          {title}
+        </span>
         <Status block={block} />
         <icons.ChevronRight class="chevron" />
       </button>

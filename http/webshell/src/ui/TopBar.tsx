@@ -36,7 +36,10 @@ export function TopBar({ title, subtitle, children }: Props) {
       <div role="status">
         {connection.status.value === "reconnecting" && (
           <p class="banner">
-            <Spinner /> Reconnecting… This page will catch up once the server answers.
+            <Spinner />
+            {connection.identity.value
+              ? "Reconnecting… This page will catch up once the server answers."
+              : "Connecting… If this lasts, check that the server runs and that any proxy passes WebSockets."}
           </p>
         )}
       </div>
