@@ -1,0 +1,31 @@
+"""What the scripted agent cannot be told to do in a prompt."""
+
+import trio
+
+from greenroom_actors.sessions.tool_calls import Diff
+from greenroom_storage.errors import Invalid
+
+
+async def verbose(turn):
+    await turn.say("words and " * 900_000 + "The end.")
+
+
+async def typist(turn):
+    """Types its prompt slowly enough for a browser to draw most prefixes of it."""
+    for character in turn.text:
+        await turn.say(character)
+        await trio.sleep(0.02)
+    await trio.sleep_forever()
+
+
+async def parrot(turn):
+    """Puts its prompt in every field that an agent controls."""
+    text = turn.text
+    await turn.think(text)
+    await turn.say(text)
+    shown = {"title": text, "kind": text, "diffs": [Diff(text, f"+{text}\n")]}
+    await turn.tool_call(text, {"command": text, text: text}, output=text, status="failed", **shown)
+    turn._running.emit("agent.notice", {"code": text, "message": text})  # as an ACP agent's runner does
+    await turn.approve(text, {"command": text, text: [text]}, **shown)
+    await turn.ask(text, [text])
+    raise Invalid(text, text)
