@@ -1,6 +1,6 @@
 """The database as Trio code sees it. Each call crosses to the database thread once.
 
-A *query* is `async def query(tx, ...)`. It runs on that thread, so it may await only other
+A *query* is `async def query(tx, ...)`. It runs off Trio's thread, so it may await only other
 queries and must not touch Trio's objects.
 """
 
@@ -47,11 +47,7 @@ class Database:
         await self._run("read", lambda tx: tx.fetch("SELECT 1"))
 
     async def _run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
-        async def transact() -> T:
-            async with self._driver.transaction(mode) as tx:
-                return await query(tx)
-
-        return await self._bridge.call(transact())
+        return await self._bridge.call(self._driver.run(mode, query))
 
 
 async def save(tx: Transaction, records: Iterable[Record]) -> None:

@@ -130,9 +130,9 @@ async def reads_of(server, member, session, monkeypatch):
 async def measure_sqlite(tx, sql, args):
     """Instructions run, and the large tables that the plan scans whole."""
     steps = itertools.count()
-    await tx._connection.set_progress_handler(lambda: next(steps) < 0, 1)
+    tx._connection.set_progress_handler(lambda: next(steps) < 0, 1)
     await tx.fetch(sql, *args)
-    await tx._connection.set_progress_handler(None, 1)
+    tx._connection.set_progress_handler(None, 1)
     plan = [row[-1] for row in await tx.fetch(f"EXPLAIN QUERY PLAN {sql}", *args)]
     scans = [line for line in plan if line.startswith("SCAN") and "heads_unfinished" not in line]
     return next(steps), {line.split()[1] for line in scans} & {*LARGE, "h", "t"}

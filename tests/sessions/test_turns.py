@@ -188,14 +188,11 @@ async def test_an_asyncio_agent_runs_on_a_loop_of_its_own(serve):
         finally:
             cleaned_up.append(turn.text)
 
-    async def database_loop(tx):
-        return asyncio.get_running_loop()
-
     async with serve(agents={"aio": {"python": agent, "loop": "asyncio", "approval": "yolo"}}) as server:
         api = server.api
         session = await api.create("aio")
         assert text_of(await api.turn(session, "go")) == "".join(f"{n}," for n in range(1000)) + "True 0"
-        assert loops[0] is not await server.database.read(database_loop)
+        assert loops[0] is not server.database._bridge._loop
 
         async with api.follow(session, (await api.read(session))["last_event_id"]) as stream:
             turn = ok(await api.submit(session, "hang"))["turn_id"]

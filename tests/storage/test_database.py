@@ -1,6 +1,5 @@
 """The contract that both drivers keep."""
 
-import asyncio
 import sqlite3
 import threading
 
@@ -59,7 +58,8 @@ async def test_a_snapshot_does_not_see_later_commits(database):
     async def read_twice(tx):
         first = await tx.fetch(GRANTS.select)
         started.set()
-        await asyncio.to_thread(written.wait)
+        while not written.is_set():
+            await tx.fetch("SELECT 1")
         return first, await tx.fetch(GRANTS.select)
 
     async def write():

@@ -1,17 +1,17 @@
-"""What a driver offers. Everything here runs on the database thread's asyncio loop.
+"""What a driver offers. It is called on the database thread's asyncio loop.
 
 Queries are written once, in PostgreSQL's spelling: `$1`, `= ANY($1)` with a list, `FOR UPDATE`,
 `GREATEST`, `LEAST`, and `{now}` for the database's clock in epoch milliseconds. Drivers turn
 their own errors into `Unavailable`, `Exhausted` and `Corrupt`.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
-from typing import Any, Literal, Protocol
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeVar
 
 from ..errors import Corrupt, Exhausted, Unavailable
 from ..table import Row
 
+T = TypeVar("T")
 Mode = Literal["read", "snapshot", "write"]
 
 
@@ -32,7 +32,8 @@ class Driver(Protocol):
     async def close(self) -> None:
         """Wait for running transactions, then disconnect. Safe after a failed `open`."""
 
-    def transaction(self, mode: Mode) -> AbstractAsyncContextManager[Transaction]: ...
+    async def run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
+        """Commit if `query` returns, and roll back if it raises."""
 
 
 def unavailable(cause: Exception) -> Unavailable:

@@ -1,15 +1,15 @@
 """PostgreSQL through an asyncpg pool."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from typing import Any
 
 import asyncpg
 
 from ..errors import SetupError
 from ..table import Row
-from . import Mode, Transaction, constraint_violated, disk_full, unavailable
+from . import Mode, T, Transaction, constraint_violated, disk_full, unavailable
 
 POOL_SIZE = 8
 CONNECT_TIMEOUT = 10
@@ -99,20 +99,19 @@ class PostgresDriver:
         async with asyncio.timeout(STATEMENT_TIMEOUT):
             await self._opened.aclose()
 
-    @asynccontextmanager
-    async def transaction(self, mode: Mode) -> AsyncIterator[Transaction]:
+    async def run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
         try:
             async with self._pool.acquire() as connection:
                 if mode == "read":
-                    yield PostgresTransaction(connection)
-                    return
+                    return await query(PostgresTransaction(connection))
                 await connection.execute(_BEGIN[mode])
                 try:
-                    yield PostgresTransaction(connection)
+                    result = await query(PostgresTransaction(connection))
                 except BaseException:
                     await connection.execute("ROLLBACK")
                     raise
                 await connection.execute("COMMIT")
+                return result
         except asyncpg.IntegrityConstraintViolationError as error:
             raise constraint_violated(error) from error
         except asyncpg.DiskFullError as error:

@@ -6,8 +6,8 @@ import functools
 import os
 import re
 import sqlite3
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,9 +16,9 @@ import msgspec
 
 from ..errors import SetupError
 from ..table import Row
-from . import Mode, Transaction, constraint_violated, disk_full, unavailable
+from . import Mode, T, Transaction, constraint_violated, disk_full, unavailable
 
-READERS = 4
+READERS = 2
 WAL_LIMIT = 64 * 2**20  # what the WAL shrinks back to after a large write
 
 _SPELLINGS = [
@@ -39,15 +39,29 @@ def _translate(sql: str) -> str:
 
 
 class SqliteTransaction:
-    def __init__(self, connection: aiosqlite.Connection) -> None:
+    """Its methods block instead of suspending, since it lives on the connection's own thread."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
 
     async def fetch(self, sql: str, *args: Any) -> Sequence[Row]:
         values = [msgspec.json.encode(arg).decode() if isinstance(arg, list) else arg for arg in args]
-        return cast(list[Row], await self._connection.execute_fetchall(_translate(sql), values))
+        return self._connection.execute(_translate(sql), values).fetchall()
 
     async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
-        await self._connection.executemany(_translate(sql), rows)
+        self._connection.executemany(_translate(sql), rows)
+
+
+def _transact(connection: sqlite3.Connection, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
+    """A whole query in one visit to the connection's thread: a visit costs more than most statements."""
+    if mode != "read":
+        connection.execute("BEGIN IMMEDIATE" if mode == "write" else "BEGIN")
+    with connection:
+        try:
+            next(query(SqliteTransaction(connection)).__await__())
+        except StopIteration as returned:
+            return cast(T, returned.value)
+        raise RuntimeError("a query may await only its transaction")
 
 
 class SqliteDriver:
@@ -103,20 +117,13 @@ class SqliteDriver:
     async def close(self) -> None:
         await self._opened.aclose()
 
-    @asynccontextmanager
-    async def transaction(self, mode: Mode) -> AsyncIterator[Transaction]:
+    async def run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
         pool = self._writer if mode == "write" else self._readers
         connection = await pool.get()
         try:
-            try:
-                if mode != "read":
-                    await connection.execute_fetchall("BEGIN IMMEDIATE" if mode == "write" else "BEGIN")
-                yield SqliteTransaction(connection)
-                if mode != "read":
-                    await connection.commit()
-            finally:
-                if connection.in_transaction:
-                    await connection.rollback()
+            # aiosqlite has no public way to run a function on its thread, so its minor version is pinned.
+            result: T = await connection._execute(_transact, connection._conn, mode, query)  # type: ignore[no-untyped-call]
+            return result
         except sqlite3.IntegrityError as error:
             raise constraint_violated(error) from error
         except sqlite3.OperationalError as error:
