@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+WEB_SHELL := $(shell find http/webshell/src http/webshell/scripts -type f ! -name openapi.d.ts) http/webshell/package-lock.json
 
 .PHONY: run test test-agents lint bench
 
@@ -19,6 +20,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	cd http/webshell && npm ci --silent --ignore-scripts --no-audit && PYTHON=$(abspath $(BIN))/python npm run --silent check
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -27,10 +29,10 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # Installing builds the web shell, so its sources count too.
-$(VENV)/.installed: pyproject.toml $(shell find http/webshell/src -type f) | $(BIN)/pip
+$(VENV)/.installed: pyproject.toml $(WEB_SHELL) | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
-$(VENV)/.installed-dev: pyproject.toml $(shell find http/webshell/src -type f) | $(BIN)/pip
+$(VENV)/.installed-dev: pyproject.toml $(WEB_SHELL) | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@ $(VENV)/.installed

@@ -31,6 +31,7 @@ MILESTONES = {
     *TURN_ENDINGS,
     "turn.started",
     "turn.cancel.requested",
+    "agent.notice",
     "environment.provisioning",
     "environment.ready",
     "environment.failed",

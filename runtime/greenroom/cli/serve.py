@@ -43,7 +43,10 @@ def serve(
 
 async def _greet(node: "Node", settings: "Settings") -> None:
     catalog = node.core.context.catalog
-    agents = [a.id if a.asks else f"{a.id} (may act without asking)" for a in catalog.agents.values()]
+    agents = [
+        a.id if a.asks and a.approval_mode != "yolo" else f"{a.id} (may act without asking)"
+        for a in catalog.agents.values()
+    ]
     workspaces = [f"{workspace.id} ({workspace.path})" for workspace in catalog.workspaces.values()]
     unusual = None if settings.data_dir == local.default_data_dir() else settings.data_dir
     # Standard output may be a service's log, which is no place for a credential.

@@ -47,16 +47,16 @@ export async function readPage(
 
 async function readFromLog(connection: Connection, sessionId: string, item: ErrorDetails, blocks: Blocks) {
   const [first, last] = [item.first_sequence!, item.last_sequence!];
-  try {
-    for (let afterSequence = first - 1; afterSequence < last;) {
-      const limit = Math.min(EVENTS_PER_PAGE, last - afterSequence);
-      const { data } = await connection.request("events/query", { sessionId, afterSequence, limit });
-      // Events without an Item, such as a retraction, can change this one too.
-      data.filter(({ itemId }) => !itemId || itemId === item.item_id).forEach((e) => blocks.addEvent(e));
-      afterSequence = data.at(-1)?.sequence ?? last;
-    }
-  } catch (error) {
-    if (!isRefusal(error, "cursor_expired")) throw error;
-    blocks.addNotice(first, "warning", "This message is too large for a page, and its events have expired.");
+  for (let afterSequence = first - 1; afterSequence < last;) {
+    const limit = Math.min(EVENTS_PER_PAGE, last - afterSequence);
+    const { data } = await connection.request("events/query", {
+      sessionId,
+      afterSequence,
+      limit,
+      belowFloor: true,
+    });
+    // Events without an Item, such as a retraction, can change this one too.
+    data.filter(({ itemId }) => !itemId || itemId === item.item_id).forEach((e) => blocks.addEvent(e));
+    afterSequence = data.at(-1)?.sequence ?? last;
   }
 }
