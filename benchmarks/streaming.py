@@ -9,7 +9,7 @@ from .load import Viewer, percentile
 RATE = 50
 SECONDS = 6
 LAG_LIMIT_MS = 100
-LADDER = (10, 25, 50, 100, 200, 400, 800, 1600)
+LADDER = (10, 25, 50, 100, 200, 300, 400, 600, 800)
 PATIENCE = 120
 
 

@@ -1,5 +1,6 @@
 """Log entries as wire Events: in a JSON page, as SSE frames, or in a WebSocket message."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,7 +55,10 @@ class Spelling:
                 start = head % entry.type.encode() % entry.sequence if head else b""
                 pieces.append(start + _encode(self.event(session_id, entry)) + tail)
                 continue
-            type, template = self._template(session_id, entry)
+            created_at = entry.created_at - entry.created_at % self._ms_per_unit
+            type, template = _template(
+                self, session_id, entry.turn_id, entry.part_type, entry.part_sequence, created_at
+            )
             numbered = enumerate(map(_encode, entry.texts), entry.sequence)
             if head:
                 template = head % type + template + tail
@@ -63,18 +67,21 @@ class Spelling:
                 pieces += [template % (number, number, text) for number, text in numbered]
         return pieces
 
-    def _template(self, session_id: str, deltas: events.Deltas) -> tuple[bytes, bytes]:
-        """The deltas' type, and their JSON with slots for the sequence, its hex digits and the text."""
-        turn_id, part_type = deltas.turn_id, deltas.part_type
-        data = {
-            "itemId": assistant_item_id(turn_id),
-            "contentPartId": f"part_{turn_id}_{part_type}",
-            "text": "%b",
-        }
-        sample = events.Event(_SEQUENCE, deltas.created_at, f"item.{part_type}.delta", turn_id, data)
-        encoded = _encode(self.event(session_id, sample, part_id(turn_id, part_type, deltas.part_sequence)))
-        encoded = encoded.replace(b":%d," % _SEQUENCE, b":%d,", 1).replace(b'%x"' % _SEQUENCE, b'%012x"', 1)
-        return sample.type.encode(), encoded.replace(b'"%b"', b"%b")
+
+@functools.lru_cache(maxsize=4096)
+def _template(
+    spelling: Spelling, session_id: str, turn_id: str, part_type: str, part_sequence: int, created_at: int
+) -> tuple[bytes, bytes]:
+    """A delta's type, and its JSON with slots for the sequence, its hex digits and the text."""
+    data = {
+        "itemId": assistant_item_id(turn_id),
+        "contentPartId": f"part_{turn_id}_{part_type}",
+        "text": "%b",
+    }
+    sample = events.Event(_SEQUENCE, created_at, f"item.{part_type}.delta", turn_id, data)
+    encoded = _encode(spelling.event(session_id, sample, part_id(turn_id, part_type, part_sequence)))
+    encoded = encoded.replace(b":%d," % _SEQUENCE, b":%d,", 1).replace(b'%x"' % _SEQUENCE, b'%012x"', 1)
+    return sample.type.encode(), encoded.replace(b'"%b"', b"%b")
 
 
 PUBLIC = Spelling(public.Event, 1000)

@@ -4,6 +4,7 @@ import gc
 import logging
 import resource
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -13,6 +14,7 @@ from .node import Node, open_node
 from .settings import Settings
 
 MAX_OPEN_FILES = 65_536
+SWITCH_INTERVAL = 0.0005  # a commit needs the GIL a dozen times, and by default waits 5 ms for each
 GC_THRESHOLD = 50_000  # tokens are many short-lived objects, and none of them form cycles
 
 
@@ -30,6 +32,7 @@ def run_process(settings: Settings, on_ready: Callable[[Node], Awaitable[None]])
 async def _serve(settings: Settings, on_ready: Callable[[Node], Awaitable[None]]) -> None:
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with open_node(settings, discover=settings.config is None) as node:
+            sys.setswitchinterval(SWITCH_INTERVAL)
             gc.freeze()
             gc.set_threshold(GC_THRESHOLD)
             await on_ready(node)

@@ -20,7 +20,7 @@ from greenroom_storage.values import now_ms
 from ..supervision.signals import Signal
 
 # A producer parks at either bound. That caps memory, and hands the GIL to the database threads.
-MAX_PENDING_EVENTS = 512
+MAX_PENDING_EVENTS = 1024
 MAX_PENDING_SIZE = 256 * 2**10
 
 
@@ -38,7 +38,7 @@ class Log:
         self._steps: list[Step] = []
         self._size = 0
         self._part: Deltas | None = None  # the last entry, if the next delta could continue its Part
-        self._scheduled = False
+        self.scheduled = False
         self._taken = self._durable = 0  # appends so far
         self._progress = Signal()
         self._failure: Exception | None = None
@@ -60,20 +60,19 @@ class Log:
         self._schedule()
         return self.last_sequence
 
-    def emit_delta(self, turn_id: str, part_type: PartType, text: str) -> None:
+    def emit_delta(self, turn_id: str, part_type: PartType, text: str) -> bool:
+        """Returns whether the log is now full."""
         self.last_sequence += 1
         self._size += len(text)
-        part = self._part
-        if part is not None and part.part_type == part_type:
-            if self._entries:
-                part.texts.append(text)
-                return
-            part_sequence = part.part_sequence
+        part = self._part if self._part is not None and self._part.part_type == part_type else None
+        if part is not None and self._entries:
+            part.texts.append(text)
         else:
-            part_sequence = self.last_sequence
-        self._part = Deltas(self.last_sequence, now_ms(), part_type, turn_id, part_sequence, [text])
-        self._entries.append(self._part)
-        self._schedule()
+            part_sequence = self.last_sequence if part is None else part.part_sequence
+            self._part = Deltas(self.last_sequence, now_ms(), part_type, turn_id, part_sequence, [text])
+            self._entries.append(self._part)
+            self._schedule()
+        return self.full
 
     def save(self, *records: Record) -> None:
         self._records += records
@@ -94,7 +93,7 @@ class Log:
 
     async def wait_durable(self) -> None:
         """Return once all that is queued by now is on disk. Cancelling this withdraws nothing."""
-        target = self._taken + self._scheduled
+        target = self._taken + self.scheduled
         while self._durable < target:
             await self._wait_progress()
 
@@ -113,8 +112,8 @@ class Log:
         await self._progress.wait()
 
     def _schedule(self) -> None:
-        if not self._scheduled:
-            self._scheduled = True
+        if not self.scheduled:
+            self.scheduled = True
             self._committer.schedule(self)
 
     def _break(self, error: Exception) -> None:
@@ -128,7 +127,7 @@ class Log:
         self.head = replace(self.head, last_sequence=self.last_sequence)
         append = Append(self.head, self._entries, self._records, self._steps, self.new, self._size)
         self._entries, self._records, self._steps, self._size = [], [], [], 0
-        self.new = self._scheduled = False
+        self.new = self.scheduled = False
         self._taken += 1
         self._progress.notify()
         return append

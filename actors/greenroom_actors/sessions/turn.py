@@ -136,10 +136,11 @@ class RunningTurn:
                 await self.write(part_type, text[start : start + MAX_DELTA])
             self._half = half
             return
-        if text:
-            self._emit_delta(part_type, text)
-        # A checkpoint for every token would cost more than the token does.
-        if self._log.full or time.monotonic() > self._yield_at:
+        # A checkpoint for every token would cost more than the token does. One is due only when the
+        # agent has kept the loop for a while, and it has not if the committer has had its turn.
+        if not self._log.scheduled and text:
+            self._yield_at = time.monotonic() + YIELD_INTERVAL
+        if (text and self._emit_delta(part_type, text)) or time.monotonic() > self._yield_at:
             await self._pace()
 
     async def _pace(self) -> None:
@@ -162,12 +163,13 @@ class RunningTurn:
             (part_type, half), self._half = self._half, None
             self._emit_delta(part_type, clean_text(half))
 
-    def _emit_delta(self, part_type: PartType, text: str) -> None:
+    def _emit_delta(self, part_type: PartType, text: str) -> bool:
+        """Returns whether the log is now full."""
         if not self._open:
             raise turn_ended()
-        self._log.emit_delta(self.id, part_type, text)
         if self._round_start is None:
-            self._round_start = self._log.last_sequence
+            self._round_start = self._log.last_sequence + 1
+        return self._log.emit_delta(self.id, part_type, text)
 
     def emit(self, type: str, data: dict[str, Any], size: int = 0) -> None:
         """Queue an event of this Turn. `data` must be clean JSON."""

@@ -9,7 +9,7 @@ from ..access.rechecks import Rechecker, Watch
 from ..supervision.signals import Signal
 from .feed import Batch, Encoder, Feed
 
-READ_LIMIT = 1024
+READ_LIMIT = 2048
 DELETION_GRACE = 1.0  # for a viewer that is behind to reach `session.deleted`
 
 Ending = Literal["deleted", "revoked", "expired", "shutdown"]

@@ -1,7 +1,7 @@
 """What a driver offers. It is called on the database thread's asyncio loop.
 
 Queries are written once, in PostgreSQL's spelling: `$1`, `= ANY($1)` with a list, `FOR UPDATE`,
-`GREATEST`, `LEAST`, and `{now}` for the database's clock in epoch milliseconds. Drivers turn
+`GREATEST`, `LEAST`, `STRING_AGG`, and `{now}` for the database's clock in epoch milliseconds. Drivers turn
 their own errors into `Unavailable`, `Exhausted` and `Corrupt`.
 """
 
@@ -19,7 +19,8 @@ class Transaction(Protocol):
     async def fetch(self, sql: str, *args: Any) -> Sequence[Row]:
         """Run one statement and return its rows, if it has any."""
 
-    async def execute_many(self, sql: str, rows: Sequence[Row]) -> None: ...
+    async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
+        """Run one statement for each row, in order. An INSERT must take its rows' values as they are."""
 
 
 class Driver(Protocol):

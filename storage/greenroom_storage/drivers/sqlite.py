@@ -8,6 +8,7 @@ import re
 import sqlite3
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
+from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,7 +19,8 @@ from ..errors import SetupError
 from ..table import Row
 from . import Mode, T, Transaction, constraint_violated, disk_full, unavailable
 
-READERS = 2
+READERS = 2  # more would only fight over the GIL
+MAX_ROWS = 128  # in one INSERT
 WAL_LIMIT = 64 * 2**20  # what the WAL shrinks back to after a large write
 
 _SPELLINGS = [
@@ -26,6 +28,7 @@ _SPELLINGS = [
     (r"\$(\d+)", r"?\1"),
     (r" FOR UPDATE( OF \w+)?", ""),  # the single writer already excludes everyone
     (r"\bGREATEST\(", "MAX("),
+    (r"\bSTRING_AGG\(", "GROUP_CONCAT("),
     (r"\bLEAST\(", "MIN("),
     (r"\{now\}", "CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"),
 ]
@@ -36,6 +39,12 @@ def _translate(sql: str) -> str:
     for pattern, replacement in _SPELLINGS:
         sql = re.sub(pattern, replacement, sql)
     return sql
+
+
+@functools.lru_cache(maxsize=1024)
+def _insert_of_many(sql: str, width: int, count: int) -> str:
+    row = f"({', '.join('?' * width)})"
+    return re.sub(r"VALUES \([^)]*\)", f"VALUES {', '.join([row] * count)}", sql)
 
 
 class SqliteTransaction:
@@ -49,7 +58,16 @@ class SqliteTransaction:
         return self._connection.execute(_translate(sql), values).fetchall()
 
     async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
-        self._connection.executemany(_translate(sql), rows)
+        if len(rows) < 2 or " VALUES " not in sql:
+            self._connection.executemany(_translate(sql), rows)
+            return
+        # `executemany` gives up the GIL twice a row, and a busy Trio is slow to give it back.
+        done = 0
+        while done < len(rows):
+            count = min(MAX_ROWS, 2 ** ((len(rows) - done).bit_length() - 1))  # few sizes, so few statements
+            values = [*chain.from_iterable(rows[done : done + count])]
+            self._connection.execute(_insert_of_many(sql, len(rows[0]), count), values)
+            done += count
 
 
 def _transact(connection: sqlite3.Connection, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:

@@ -2,9 +2,16 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import astuple
+
 from ..drivers import Transaction
 from ..records.sessions import Head
 from ..schema import FLOOR_CAN_RISE, HEADS, UNFINISHED
+
+_MOVE = f"{HEADS.insert} ON CONFLICT (session_id) DO UPDATE SET " + ", ".join(
+    f"{column} = excluded.{column}"
+    for column in ("last_sequence", "covered_sequence", "projection_version", "active_sequence")
+)
 
 
 async def get(tx: Transaction, session_id: str) -> Head:
@@ -17,23 +24,19 @@ async def claim(tx: Transaction, session_id: str) -> None:
 
 
 async def lock_epochs(tx: Transaction, session_ids: list[str]) -> dict[str, int]:
-    rows = await tx.fetch(
-        "SELECT session_id, epoch FROM heads WHERE session_id = ANY($1) ORDER BY session_id FOR UPDATE",
+    # In one row, because SQLite gives up the GIL for each.
+    ((pairs,),) = await tx.fetch(
+        "SELECT STRING_AGG(epoch || ' ' || session_id, ' ') FROM (SELECT session_id, epoch FROM heads"
+        " WHERE session_id = ANY($1) ORDER BY session_id FOR UPDATE) AS locked",
         session_ids,
     )
-    return {row[0]: row[1] for row in rows}
+    words = (pairs or "").split()
+    return dict(zip(words[1::2], map(int, words[::2]), strict=True))
 
 
 async def move(tx: Transaction, heads: Sequence[Head]) -> None:
     """Write what the owner decides. The replay floor is not the owner's."""
-    await tx.execute_many(
-        "UPDATE heads SET last_sequence = $2, covered_sequence = $3, projection_version = $4,"
-        " active_sequence = $5 WHERE session_id = $1",
-        [
-            (h.session_id, h.last_sequence, h.covered_sequence, h.projection_version, h.active_sequence)
-            for h in heads
-        ],
-    )
+    await tx.execute_many(_MOVE, [astuple(head) for head in heads])
 
 
 async def unfinished(tx: Transaction) -> list[str]:
