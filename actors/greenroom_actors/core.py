@@ -60,7 +60,7 @@ class Core:
         await self.registry.recover()
         supervisor.start("courier", Courier(database, self.context.publications, self.registry).run)
         supervisor.start("download rechecker", self.downloads.rechecker.run)
-        supervisor.start("download timeouts", self.downloads.time_out_stalled)
+        supervisor.start("download timeouts", self.downloads.time_out_stalled, stop=self.downloads.stop)
         interval = min(upkeep.SWEEP_INTERVAL, max(options.deletion_grace, 0.1))
         supervisor.start("sweeper", partial(upkeep.every, interval, self._sweep))
         if options.replay_floor_interval is not None:

@@ -6,12 +6,14 @@ every chunk, and access once a window; timers do the same for a reader that has 
 
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import NoReturn
 
 import trio
 
 from greenroom_storage.blobs import Blobs
+from greenroom_storage.bridge import when_done
 from greenroom_storage.database import Database
 from greenroom_storage.errors import Busy, Conflict
 from greenroom_storage.records.outputs import Segment
@@ -24,6 +26,7 @@ from ..supervision.signals import Signal
 from . import segments
 
 CHUNK_SIZE = 2**20
+READERS = 4
 
 
 class Download:
@@ -49,31 +52,37 @@ class Download:
         self.close()
         self._abort()
 
-    async def read(self, segment: Segment) -> bytes:
-        return await trio.to_thread.run_sync(segments.read, self._downloads.blobs, segment)
-
-    async def chunks(self, pieces: Sequence[tuple[Segment, slice]], first: bytes) -> AsyncGenerator[bytes]:
-        """`first` is the first segment, which the caller has read so as to refuse before it answers."""
-        rechecker, data = self._downloads.rechecker, first
-        del first
+    async def chunks(self, pieces: Sequence[tuple[Segment, slice]]) -> AsyncGenerator[bytes]:
+        """Yields b"" once the first segment is verified, so that a caller can refuse before it answers."""
+        downloads = self._downloads
+        reads = (downloads.readers.submit(segments.read, downloads.blobs, segment) for segment, _ in pieces)
         try:
-            for index, (segment, part) in enumerate(pieces):
-                data = await self.read(segment) if index else data
+            upcoming = next(reads, None)
+            for index, (_, part) in enumerate(pieces):
+                assert upcoming is not None
+                await when_done(upcoming).wait()
+                data, upcoming = upcoming.result(), next(reads, None)  # read while this one is being sent
+                if index == 0:
+                    yield b""
                 for start in range(part.start, part.stop, CHUNK_SIZE):
-                    if rechecker.every_delivery:
-                        await rechecker.check([self._watch])
-                    if self._voided:
-                        raise Conflict("tool_output_read_expired", "The download's lease has ended.")
-                    self.progressed_at = trio.current_time()
+                    await self._check()
                     yield data[start : min(start + CHUNK_SIZE, part.stop)]
         finally:
             self.close()
+
+    async def _check(self) -> None:
+        if self._downloads.rechecker.every_delivery:
+            await self._downloads.rechecker.check([self._watch])
+        if self._voided:
+            raise Conflict("tool_output_read_expired", "The download's lease has ended.")
+        self.progressed_at = trio.current_time()
 
 
 class Downloads:
     def __init__(self, database: Database, blobs: Blobs, options: Options) -> None:
         self.blobs = blobs
         self.rechecker = Rechecker(database, options.read_revalidation_interval)
+        self.readers = ThreadPoolExecutor(READERS, "greenroom-download")
         self.active: set[Download] = set()
         self._options = options
         self._opened = Signal()
@@ -87,6 +96,9 @@ class Downloads:
         self.active.add(download)
         self._opened.notify()
         return download
+
+    async def stop(self) -> None:
+        self.readers.shutdown(wait=False)
 
     def void_deleted(self, session: Session, turn: Turn | None) -> None:
         if session.status == "deleted":

@@ -63,9 +63,6 @@ class Artifacts:
         pieces = list(segments.spanning(stored, start, end))
         # Authorized last, so that no deletion falls between the check and the lease.
         session = (await self._gate.open(principal, artifact.session_id)).session
-        download = self._downloads.open(principal, session, abort)
-        try:
-            return download.chunks(pieces, await download.read(pieces[0][0]) if pieces else b"")
-        except BaseException:
-            download.close()
-            raise
+        chunks = self._downloads.open(principal, session, abort).chunks(pieces)
+        await anext(chunks, None)
+        return chunks
