@@ -45,10 +45,34 @@ def test_without_a_terminal_nothing_is_approved_unless_told(server, tmp_path):
     ran = run("chat", "-a", "shell", command, input="y\n")
     assert ran.returncode == 3 and "--approvals" in ran.stderr and not (tmp_path / "app/ran").exists()
 
-    ran = run("chat", "-a", "shell", "--approvals", "allow", command)
-    assert ran.returncode == 0 and (tmp_path / "app/ran").exists()
-    assert "  │ 1\n  │ 2\n  │ 3\n  ✗ exit code 7\n" in ran.stderr
-    hint = ran.stderr.partition("stdout (6 bytes): ")[2]
+    ran = run("chat", "-a", "shell", "--approvals", "deny", command)
+    assert (ran.returncode, ran.stdout) == (3, "") and not (tmp_path / "app/ran").exists()
+
+
+def test_a_piped_command_gives_its_own_bytes_and_exit_code(server):
+    allowed = "chat", "--approvals", "allow"
+    command = r"seq 100000; printf '\377\033\r\n.'; echo oo''ps >&2; exit 7"
+    ran = subprocess.run([*COMMAND, *allowed, "-a", "shell", command], capture_output=True)
+    assert ran.stdout == b"".join(b"%d\n" % n for n in range(1, 100_001)) + b"\xff\x1b\r\n."
+    assert (ran.returncode, ran.stderr.count(b"oops\n"), b"99999" in ran.stderr) == (7, 1, False)
+
+    ran = run(*allowed, "--continue", input="echo again")
+    assert (ran.returncode, ran.stdout) == (0, "again\n")
+    ran = run(*allowed, "--continue", "--json", "exit 9")
+    assert (ran.returncode, json.loads(ran.stdout.splitlines()[-1])["type"]) == (9, "turn.completed")
+
+
+def test_a_piped_command_whose_output_was_cut_does_not_succeed(tmp_path):
+    with node_in_thread(tmp_path, artifacts={"execution_bytes": 2**20}):
+        ran = run("chat", "-a", "shell", "--approvals", "allow", "seq 1000000")
+    assert ran.returncode == 1 and ran.stdout.startswith("1\n2\n") and "only part" in ran.stderr
+
+
+def test_on_a_terminal_a_command_is_shown_with_the_way_to_download_it(server):
+    with Terminal("chat", "-a", "shell", "--approvals", "allow", "seq 3; exit 7") as terminal:
+        terminal.expect("  │ 1\n  │ 2\n  │ 3\n  ✗ exit code 7\n  stdout (6 bytes): ")
+        hint = terminal.expect("\n")
+        assert terminal.exit_code() == 7
     assert subprocess.check_output([*shlex.split(hint), "-o", "-"]) == b"1\n2\n3\n"
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 from typer import Argument, Option, Typer
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from greenroom_http.wire.artifacts import Artifact
 
 PREFIX = "artifact_"
+PARTIAL = "This is only part of what the command wrote."
 
 app = Typer(help="List and download the full output of commands.", no_args_is_help=True)
 
@@ -66,7 +67,7 @@ def download(
     else:
         _save(target, found, output)
     if found.partial:
-        note("This is only part of what the command wrote.", "yellow")
+        note(PARTIAL, "yellow")
 
 
 def _copy_to_stdout(target: Target, artifact: "Artifact") -> None:
@@ -74,9 +75,13 @@ def _copy_to_stdout(target: Target, artifact: "Artifact") -> None:
         raise Invalid(
             "output_is_terminal", "Raw output can upset a terminal. Pipe it, for instance into less."
         )
+    copy(target, artifact, sys.stdout.buffer)
+
+
+def copy(target: Target, artifact: "Artifact", stream: BinaryIO) -> None:
     for chunk in target.client.content(artifact):
-        sys.stdout.buffer.write(chunk)
-        sys.stdout.buffer.flush()
+        stream.write(chunk)
+        stream.flush()
 
 
 def _save(target: Target, artifact: "Artifact", output: Path | None) -> None:

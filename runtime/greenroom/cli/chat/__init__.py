@@ -55,9 +55,10 @@ def chat(
 
     Given a message, or one on standard input, it prints the answer alone on standard output and exits:
     with 0 if the Turn completed, 1 if it failed, 3 if there was nobody to ask for an approval, and 130
-    if it was cancelled.
+    if it was cancelled. With the shell agent, the output and the exit code are the command's.
     """
-    from .conversation import Conversation
+    from .command import CommandDisplay
+    from .conversation import Conversation, NewSession
     from .display import Display
     from .keyboard import Keyboard
 
@@ -73,9 +74,11 @@ def chat(
         place = _newest(target.client)
     else:
         place = _plan(target.client, agent, workspace, scratch=scratch, greet=message is None)
-    keyboard = Keyboard()
-    conversation = Conversation(target, Display(target, as_json=as_json), keyboard, approvals.value)
-    raise Exit(keyboard.serve(conversation.run, place, message))
+    name = place.agent if isinstance(place, NewSession) else place.agent_id
+    command = message is not None and any(a.id == name and a.kind == "shell" for a in target.client.agents())
+    keyboard, display = Keyboard(), (CommandDisplay if command else Display)(target, as_json=as_json)
+    code = keyboard.serve(Conversation(target, display, keyboard, approvals.value).run, place, message)
+    raise Exit(display.finish(code) if isinstance(display, CommandDisplay) else code)
 
 
 def _message(words: list[str]) -> str | None:

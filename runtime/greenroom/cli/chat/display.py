@@ -17,6 +17,7 @@ from ..target import SHORT_ID, Target
 PROMPT = "> "
 GUTTER = "  │ "
 TAIL = 6  # lines of output, for a tool that is over or is no command
+TOOL_EVENTS = ("item.tool_call.updated", "item.tool_result.updated")
 
 _MARKS = {"completed": ("✓", "green"), "failed": ("✗", "red"), "cancelled": ("✗", "yellow")}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -117,7 +118,7 @@ class Display:
 
     def _event(self, event: Event) -> None:
         data = event.data
-        if event.type in ("item.tool_call.updated", "item.tool_result.updated"):
+        if event.type in TOOL_EVENTS:
             self._tool(event.session_id, data["itemId"], data, live=True)
         elif event.type == "agent.notice":
             self.note(f"! {data.get('message')} [{data.get('code')}]", "yellow")

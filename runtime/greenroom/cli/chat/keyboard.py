@@ -50,7 +50,7 @@ class Keyboard:
 
     def serve(self, main: Callable[..., Awaitable[T]], *args: Any) -> T:
         """Run `main` under Trio, and read lines for it until it returns."""
-        signal.signal(signal.SIGINT, self._interrupt)
+        usual = signal.signal(signal.SIGINT, self._interrupt)
         signal.signal(WITHDRAW, lambda *_: self._stop_reading(_Withdrawn))
         with ThreadPoolExecutor(1) as pool:
             outcome = pool.submit(trio.run, main, *args)
@@ -60,6 +60,7 @@ class Keyboard:
                     request.reply.set_result(self._answer(request))
                 except Exception as error:
                     request.reply.set_exception(error)
+        signal.signal(signal.SIGINT, usual)
         return outcome.result()
 
     async def read(self, prompt: str, *, question: bool) -> str | None:
