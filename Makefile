@@ -6,7 +6,7 @@ WEB_SHELL := $(shell find http/webshell/src http/webshell/scripts -type f ! -nam
 .PHONY: run test test-agents lint bench
 
 run: $(VENV)/.installed
-	@PATH="$(abspath $(BIN)):$$PATH" greenroom serve $(ARGS)
+	@$(BIN)/greenroom serve $(ARGS)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto $(ARGS)
