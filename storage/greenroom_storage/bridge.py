@@ -21,12 +21,23 @@ STARVED_AFTER = 0.005
 COURTESY_PAUSE = 0.001
 
 
+class _LastingLoop(asyncio.SelectorEventLoop):
+    """asyncio lets `sys.exit` in any task end the loop for all of them. Here it fails only that task."""
+
+    def run_forever(self) -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # signals never reach this thread
+                return super().run_forever()
+
+
 @asynccontextmanager
 async def open_asyncio_loop(name: str) -> AsyncIterator[asyncio.AbstractEventLoop]:
     stack = ExitStack()
 
     def start() -> asyncio.AbstractEventLoop:
-        portal = stack.enter_context(anyio.from_thread.start_blocking_portal(name=name))
+        portal = stack.enter_context(
+            anyio.from_thread.start_blocking_portal(backend_options={"loop_factory": _LastingLoop}, name=name)
+        )
         return portal.call(asyncio.get_running_loop)
 
     try:

@@ -48,13 +48,15 @@ async def run_command(turn: RunningTurn, command: str, timeout: float | None = N
         raise Invalid(
             "invalid_command", f"A command is 1 to {MAX_COMMAND:,} bytes. Put a long one in a script."
         )
+    timeout = turn.state.context.options.command_timeout if timeout is None else timeout
+    if not isinstance(timeout, int | float) or math.isnan(timeout):
+        raise Invalid("invalid_command", "A command's timeout is a number of seconds.")
     await turn.place()  # nobody is asked to approve what cannot run
     call = ToolCall(new_id("call"), TOOL_NAME, command, "execute", "pending", {"command": command})
     await turn.report(call)
     if not await turn.approve(call):
         await turn.report(ToolCall(call.id, status="cancelled", output="Not approved, so it did not run."))
         return CommandResult(approved=False)
-    timeout = turn.state.context.options.command_timeout if timeout is None else timeout
     try:
         place = await turn.place()  # a sandbox may have become necessary while we waited
         await turn.report(ToolCall(call.id, status="in_progress"))

@@ -98,13 +98,17 @@ class Approvals:
     def decide(self, option_id: str, actor: str) -> None:
         self._state.close_action("decided", option_id=option_id, decided_by=actor, decided_at=now_ms())
         self._choice = option_id
-        self._decided.notify()
+        self.wake()
 
     def withdraw(self) -> None:
         """Close the open Action, so that no answer to it can follow a cancel."""
         if self._state.action:
             self._state.close_action("cancelled")
-            self._decided.notify()
+            self.wake()
+
+    def wake(self) -> None:
+        """Release a request whose Action has been closed, as the Turn's end does to a stray task's."""
+        self._decided.notify()
 
     def _open(
         self, kind: ActionKind, call: ToolCall, options: Sequence[Option], shown: bytes, timeout: float

@@ -92,6 +92,7 @@ class RunningTurn:
             await self._run_agent()
         finally:
             self._open = False
+            self.approvals.wake()
             self.ended.set()
 
     async def _run_agent(self) -> None:
@@ -100,7 +101,9 @@ class RunningTurn:
             with self._scope:
                 await trio.lowlevel.checkpoint_if_cancelled()
                 stop_reason = await self.agent.runner(self)
-        except (Exception, SystemExit, BaseExceptionGroup) as error:
+        except KeyboardInterrupt:  # meant for the program that embeds us
+            raise
+        except BaseException as error:  # supervisors restart on an Exception; any other would end the node
             await trio.lowlevel.checkpoint_if_cancelled()
             self._flush_half()
             self.state.end_turn("failed", self._describe(sole_error(error)))
@@ -128,7 +131,7 @@ class RunningTurn:
 
     async def write(self, part_type: PartType, text: str) -> None:
         """Queue text or reasoning. Waits only while the log is full."""
-        if self._half or not text.isascii() or "\0" in text:
+        if type(text) is not str or self._half or not text.isascii() or "\0" in text:
             text = self._clean(part_type, text)
         if len(text) > MAX_DELTA:
             half, self._half = self._half, None
@@ -151,6 +154,7 @@ class RunningTurn:
         self._yield_at = time.monotonic() + YIELD_INTERVAL
 
     def _clean(self, part_type: PartType, text: str) -> str:
+        text = str.__str__(text)  # a subclass cannot be encoded, and any other type fails here, in the agent
         if self._half and self._half[0] == part_type:
             text, self._half = self._half[1] + text, None
         self._flush_half()
