@@ -44,13 +44,28 @@ class Blobs:
             return self._root.joinpath(*key).read_bytes()
         except FileNotFoundError:
             return None
+        except OSError as error:
+            raise Unavailable("storage_unavailable", f"Cannot read output: {error.strerror}.") from error
 
     def delete(self, key: Key) -> None:
         self._root.joinpath(*key).unlink(missing_ok=True)
 
     def delete_session(self, session_id: str) -> None:
-        with suppress(FileNotFoundError):
-            shutil.rmtree(self._root / session_id)
+        remove_tree(self._root / session_id)
+
+
+def remove_tree(root: Path) -> None:
+    """Remove a folder if it exists, even one with read-only folders in it, such as Go's module cache."""
+    try:
+        shutil.rmtree(root)
+    except FileNotFoundError:
+        pass
+    except PermissionError:
+        for parent, names, _ in os.walk(root):
+            for folder in (Path(parent, name) for name in names):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+        shutil.rmtree(root)
 
 
 def _make_folder(folder: Path) -> None:

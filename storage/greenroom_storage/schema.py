@@ -36,7 +36,7 @@ SESSIONS = Table(
     "id",
     Index("sessions_by_tenant", "tenant, created_at, id", LISTED),
     Index("sessions_by_audience", "tenant, audience, created_at, id", LISTED),
-    Index("sessions_uncollected", "deleted_at", UNCOLLECTED),
+    Index("sessions_uncollected", "deleted_at, id", UNCOLLECTED),
 )
 HEADS = Table(
     "heads",

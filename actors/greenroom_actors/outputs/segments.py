@@ -11,10 +11,14 @@ from greenroom_storage.records.outputs import Segment
 from .documents import Extent
 
 
+def _intact(blobs: Blobs, segment: Segment) -> bytes | None:
+    data = blobs.get(segment.blob_key)
+    return data if data and (len(data), zlib.crc32(data)) == (segment.size, segment.checksum) else None
+
+
 def read(blobs: Blobs, segment: Segment) -> bytes:
     """A whole segment, verified before anyone gets a byte of it."""
-    data = blobs.get(segment.blob_key)
-    if data is None or (len(data), zlib.crc32(data)) != (segment.size, segment.checksum):
+    if (data := _intact(blobs, segment)) is None:
         raise Unavailable(
             "artifact_unavailable", "The stored output is missing or damaged. Restore it from a backup."
         )
@@ -22,15 +26,12 @@ def read(blobs: Blobs, segment: Segment) -> bytes:
 
 
 def rehash(blobs: Blobs, segments: Sequence[Segment]) -> Extent:
-    """The stream as far as it is stored without gap or damage."""
+    """The stream as far as it is stored without gap or damage. A failed read proves neither, so it raises."""
     digest, count, size = hashlib.sha256(), 0, 0
     for segment in segments:
-        if segment.ordinal != count:
+        if segment.ordinal != count or (data := _intact(blobs, segment)) is None:
             break
-        try:
-            digest.update(read(blobs, segment))
-        except Unavailable:
-            break
+        digest.update(data)
         count, size = count + 1, size + segment.size
     return Extent(count, size, digest.hexdigest())
 

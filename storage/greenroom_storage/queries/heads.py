@@ -23,6 +23,15 @@ async def claim(tx: Transaction, session_id: str) -> None:
     await tx.fetch("UPDATE heads SET epoch = epoch + 1 WHERE session_id = $1", session_id)
 
 
+async def abandon_projection(tx: Transaction, session_id: str) -> None:
+    """Before the events go: leave none to project, and fence an owner that is still at it."""
+    await tx.fetch(
+        "UPDATE heads SET epoch = epoch + 1, covered_sequence = last_sequence"
+        " WHERE session_id = $1 AND covered_sequence < last_sequence",
+        session_id,
+    )
+
+
 async def lock_epochs(tx: Transaction, session_ids: list[str]) -> dict[str, int]:
     # In one row, because SQLite gives up the GIL for each.
     ((pairs,),) = await tx.fetch(

@@ -92,13 +92,18 @@ async def page(tx: Transaction, actor: str, listing: Listing) -> list[Summary]:
     return _decode(await tx.fetch(sql, *args))
 
 
-async def due_for_collection(tx: Transaction, deleted_before: int, limit: int) -> list[str]:
+async def due_for_collection(
+    tx: Transaction, deleted_before: int, after: tuple[int, str], limit: int
+) -> list[tuple[int, str]]:
+    """The next deletion times and ids."""
     rows = await tx.fetch(
-        f"SELECT id FROM sessions WHERE {UNCOLLECTED} AND deleted_at <= $1 ORDER BY deleted_at LIMIT $2",
+        f"SELECT deleted_at, id FROM sessions WHERE {UNCOLLECTED} AND deleted_at <= $1"
+        " AND (deleted_at, id) > ($2, $3) ORDER BY deleted_at, id LIMIT $4",
         deleted_before,
+        *after,
         limit,
     )
-    return [row[0] for row in rows]
+    return [(deleted_at, session_id) for deleted_at, session_id in rows]
 
 
 async def collect_slice(tx: Transaction, session_id: str, limit: int) -> bool:
