@@ -2,7 +2,7 @@
 
 import trio
 
-from greenroom_actors.sessions.tool_calls import Diff
+from greenroom_actors.sessions.tool_calls import Diff, ToolCall
 from greenroom_storage.errors import Invalid
 
 
@@ -16,6 +16,13 @@ async def typist(turn):
         await turn.say(character)
         await trio.sleep(0.02)
     await trio.sleep_forever()
+
+
+async def painter(turn):
+    """Asks as Qwen Code does."""
+    options = [{"label": "Teal", "description": "Cool and calm"}, {"label": "Ochre"}]
+    call = ToolCall("call", "ask", "Which colour?", input={"options": options})
+    await turn.say(str(await turn._running.ask(call, ["Teal", "Ochre"])))
 
 
 async def parrot(turn):

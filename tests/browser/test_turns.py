@@ -89,6 +89,16 @@ def test_a_question_is_answered_with_one_of_its_choices(site, tab):
     expect(tab.answers).to_have_text("[Right]")
 
 
+def test_a_question_shows_what_its_choices_mean(open_site):
+    site = open_site('[agents.painter]\npython = "tests.browser.agents:painter"')
+    tab = site.sign_in().open(site.create("Paint it.", agent="painter"))
+    expect(tab.page.get_by_role("region", name="Question").get_by_role("definition")).to_have_text(
+        ["Cool and calm"]
+    )
+    tab.button("Ochre").click()
+    expect(tab.answers).to_have_text("1")
+
+
 def test_agents_that_do_not_ask_or_do_not_start_are_marked(open_site):
     site = open_site(
         '[agents.bold]\npython = "tests.support.agents:echo"\napproval = "yolo"\n'

@@ -8,6 +8,7 @@ from itertools import islice
 import trio
 
 from greenroom import Client, Diff
+from tests.browser.agents import painter
 from tests.client.support import node_in_thread, numbers
 from tests.support.agents import script
 from tests.support.servers import ServerProcess
@@ -134,6 +135,28 @@ def test_attaching_shows_the_history_and_the_diff_that_waits(tmp_path):
             client.close_session(session.id)
             terminal.expect("This Session was closed.")
             assert terminal.exit_code() == 0
+
+
+def test_an_approval_shows_an_edit_once_and_hides_nothing_else(tmp_path):
+    async def editor(turn):
+        diff = Diff.between("a.txt", "old\n", "first\nsecond\n")
+        input = {
+            "content": "first\nsecond\n",
+            "diff": f"Index: a.txt\n====\n{diff.patch}",
+            "also": "first\nthird",
+        }
+        call = await turn.tool_call("Edit", status="pending")
+        await turn.approve("edit", input, id=call, diffs=[diff])
+
+    with node_in_thread(tmp_path, agents={"editor": editor}):
+        shown = run("chat", "-a", "editor", "Change it").stderr
+    assert (shown.count("second"), shown.count("third"), "● Edit" in shown) == (1, 1, False)
+
+
+def test_a_question_shows_what_its_choices_mean(tmp_path):
+    with node_in_thread(tmp_path, agents={"painter": painter}):
+        shown = run("chat", "-a", "painter", "Paint it.").stderr
+    assert "  1. Teal\n     Cool and calm\n  2. Ochre\n  3. Skip\n" in shown
 
 
 def test_text_that_flows_during_an_approval_waits_for_the_answer(tmp_path):

@@ -85,10 +85,11 @@ def _markdown(session: "Session", items: Iterable["Item"]) -> Iterator[str]:
 def _tool(item: "Item") -> Iterator[str]:
     attributes = item.attributes
     yield f"**Tool:** {one_line(tool_title(attributes))} ({tool_outcome(attributes, item.status)})"
-    if shown := tool_input(attributes.get("input")):
+    patches = [diff["patch"] for diff in attributes.get("diffs", ())]
+    if shown := tool_input(attributes.get("input"), patches):
         yield _fenced(shown, "text")
-    for diff in attributes.get("diffs", ()):
-        yield _fenced(diff["patch"], "diff")
+    for patch in patches:
+        yield _fenced(patch, "diff")
     if output := attributes.get("output"):
         yield _fenced(uncoloured(output), "text")
     if attributes.get("truncated"):

@@ -1,5 +1,6 @@
 """Items in the order they happened. A Turn has one assistant message, whose Parts surround its tool calls."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
     from greenroom_http.wire.public import Item, Part
 
 UNREADABLE = "A message that is too large for a page lies below the replay floor, so its text is left out."
+
+_PATCH_HEADER = re.compile(r"\AIndex: .*\n=+\n")  # OpenCode's input holds a patch of its own
 
 
 def in_order(items: Iterable["Item"]) -> Iterator[tuple["Item", "Part | None"]]:
@@ -30,15 +33,25 @@ def tool_outcome(attributes: dict[str, Any], status: str) -> str:
     return status.replace("_", " ") if exit_code is None else f"exit code {exit_code}"
 
 
-def tool_input(value: object) -> str:
-    """All of it, with a command or a file's text as it would be typed rather than as JSON."""
+def tool_input(value: object, patches: Iterable[str]) -> str:
+    """With a command or a file's text as it would be typed. Only what `patches` show is left out."""
     if not isinstance(value, dict):
         return "" if value is None else _spelt(value)
+    patched = {text for patch in patches for line in patch.split("\n") for text in (line, line[1:])}
     lines = []
     for name, member in value.items():
+        if name != "command" and _repeats(member, patched):
+            continue
         label = "$ " if name == "command" else f"{name}: "
         lines.append(label + _spelt(member).replace("\n", "\n" + " " * min(len(label), 4)))
     return "\n".join(lines)
+
+
+def _repeats(member: object, patched: set[str]) -> bool:
+    """Whether this is several lines, all of which are in a patch."""
+    if not (patched and isinstance(member, str) and "\n" in member):
+        return False
+    return patched.issuperset(_PATCH_HEADER.sub("", member).rstrip("\n").split("\n"))
 
 
 def _spelt(value: object) -> str:

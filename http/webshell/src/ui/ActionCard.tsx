@@ -4,7 +4,7 @@ import { useClient } from "../state/client";
 import { Exact } from "../text/Exact";
 import { Failure, Loading } from "./controls";
 import { useLoaded, useTask } from "./hooks";
-import { commandOf, ToolInput } from "./ToolInput";
+import { commandOf, isObject, ToolInput } from "./ToolInput";
 
 /** The approval or question that a Turn waits for. Nothing can be answered until its whole input is shown. */
 export function ActionCard({ session, actionId }: { session: Session; actionId: string }) {
@@ -30,7 +30,9 @@ export function ActionCard({ session, actionId }: { session: Session; actionId: 
         </h2>
         {!question && <span class="mono">{action.toolName}</span>}
       </header>
-      {!question && (
+      {question ? (
+        <Descriptions input={input} />
+      ) : (
         <div class="body">
           <ToolInput input={input} diffs={diffs} />
         </div>
@@ -41,6 +43,21 @@ export function ActionCard({ session, actionId }: { session: Session; actionId: 
         <p class="hint">Waiting for an operator to answer.</p>
       )}
     </section>
+  );
+}
+
+/** What an agent says of each choice, in the form that Qwen Code's questions have. */
+function Descriptions({ input }: { input: unknown }) {
+  const options: unknown[] = isObject(input) && Array.isArray(input.options) ? input.options : [];
+  const described = options.filter(isObject).filter(({ description }) => description);
+  if (described.length === 0) return null;
+  return (
+    <dl class="body choices">
+      {described.flatMap(({ label, description }) => [
+        <dt>{String(label)}</dt>,
+        <dd>{String(description)}</dd>,
+      ])}
+    </dl>
   );
 }
 

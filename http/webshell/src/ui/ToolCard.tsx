@@ -35,12 +35,13 @@ export function ToolCard({ block }: { block: ToolBlock }) {
   // What a tool only read is noise until asked for. What waits for approval is shown there.
   const noteworthy = status === "failed" || (!waiting && (command !== undefined || !!call.diffs));
   const open = chosen ?? noteworthy;
-  const titleSaysAll = title === command && FITS_TITLE.test(title) && Object.keys(call.input!).length === 1;
+  const commandIsTitle = title === command && FITS_TITLE.test(title);
+  const input = commandIsTitle ? withoutCommand(call.input!) : call.input;
   return (
     <section class="tool" aria-label={`Tool: ${title}`}>
       <button class="head" aria-expanded={open} onClick={() => choose(!open)}>
         <Icon />
-        <span class={title === command ? "title mono" : "title"} data-whole={open && titleSaysAll}>
+        <span class={title === command ? "title mono" : "title"} data-whole={open && commandIsTitle}>
           {title}
         </span>
         <Status block={block} />
@@ -48,13 +49,17 @@ export function ToolCard({ block }: { block: ToolBlock }) {
       </button>
       {open && (
         <div class="body">
-          <ToolInput input={titleSaysAll ? null : call.input} diffs={call.diffs} />
+          <ToolInput input={input} diffs={call.diffs} />
           {output && <Terminal output={output} />}
           <Footer call={call} />
         </div>
       )}
     </section>
   );
+}
+
+function withoutCommand(input: object): object {
+  return Object.fromEntries(Object.entries(input).filter(([name]) => name !== "command"));
 }
 
 function isWaiting({ status, call }: ToolBlock): boolean {

@@ -49,6 +49,6 @@ function exactly(value: unknown) {
   return <Exact text={typeof value === "string" ? value : JSON.stringify(value, null, 2)} />;
 }
 
-function isObject(value: unknown): value is Record<string, unknown> {
+export function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }

@@ -30,6 +30,7 @@ class _Tool:
     attributes: dict[str, Any] = field(default_factory=dict)
     output: str = ""  # as last shown
     output_bytes: int = 0
+    announced: bool = False
     ended: bool = False
 
 
@@ -89,10 +90,15 @@ class Display:
             self.note(f"? {question or action.title}", "bold yellow")
             for number, option in enumerate(action.options, 1):
                 self.note(f"  {number}. {one_line(option.label)}", "")
+                if description := _description(whole.input, number - 1):
+                    self.note(f"     {one_line(description)}")
             return
-        subject = action.tool_name if above.get("title") == action.title else action.title
+        shown = tool_input(whole.input, [diff.patch for diff in whole.diffs or ()])
+        subjects = [above.get("title"), *(diff.path for diff in whole.diffs or ())]
+        said = action.title in subjects or f"$ {action.title}" in shown
+        subject = action.tool_name if said else action.title
         self.note(f"? Approval needed: {one_line(subject)}", "bold yellow")
-        if shown := tool_input(whole.input):
+        if shown:
             self._quote(literal(shown), "")
         for diff in whole.diffs or ():
             self._quote(literal(diff.path), "bold")
@@ -155,14 +161,15 @@ class Display:
         self.note(GUTTER + text.replace("\n", f"\n{GUTTER}"), style)
 
     def _tool(self, session_id: str, item_id: str, data: dict[str, Any], *, live: bool) -> None:
-        new = item_id not in self._tools
         tool = self._tools.setdefault(item_id, _Tool())
         if self._current_tool is tool and tool_title(tool.attributes | data) != tool_title(tool.attributes):
             self._current_tool = None  # some agents learn what a call is about only after they announce it
         attributes = tool.attributes = tool.attributes | data
         status = attributes.get("status", "")
         ends = status in _MARKS and not tool.ended
-        if new:
+        # ACP agents send a bare tool name while the model is still writing the call.
+        if not tool.announced and (status != "pending" or attributes.get("input")):
+            tool.announced = True
             self._heading(tool)
         if live and attributes.get("toolKind") == "execute":
             self._fresh_output(tool)
@@ -209,3 +216,11 @@ class Display:
         if lines := uncoloured(tool.attributes.get("output", "")).splitlines():
             self._heading(tool)
             self._quote("\n".join(["…"] * (len(lines) > TAIL) + lines[-TAIL:]), "dim")
+
+
+def _description(question: Any, index: int) -> str:
+    """What an agent says of a choice, in the form that Qwen Code's questions have."""
+    try:
+        return str(question["options"][index]["description"])
+    except (LookupError, TypeError):
+        return ""
