@@ -213,3 +213,36 @@ async def test_500_mb_come_back_whole_in_flat_memory_while_a_neighbour_streams(t
     assert peak - before < 100_000_000
     assert sum(len(str(event)) for event in events) < 5_000_000
     shutil.rmtree(tmp_path / "data")
+
+
+async def test_a_command_cancelled_just_before_its_start_is_not_called_lost(serve, tmp_path, monkeypatch):
+    scope = trio.CancelScope()
+
+    async def agent(turn):
+        with scope:
+            await turn.run("touch ran")
+
+    async with serve(agents={"mine": {"python": agent, "approval": "yolo"}}) as server:
+        publications = server.core.context.publications
+        verify_dispatch = publications.verify_dispatch
+        monkeypatch.setattr(publications, "verify_dispatch", lambda *a: scope.cancel() or verify_dispatch(*a))
+        await server.api.turn(session := await server.api.create("mine", workspace="app"), "go")
+        (result,) = await results_of(server.api, session)
+    assert (result["execution_status"], result["capture_status"]) == ("cancelled", "complete")
+    assert not (tmp_path / "app/ran").exists()
+
+
+async def test_a_command_given_up_before_its_approval_does_not_read_as_completed(serve):
+    scope = trio.CancelScope()
+
+    async def agent(turn):
+        with scope:
+            await turn.run("true")
+
+    async with serve(agents={"mine": agent}) as server:
+        session = await server.api.create("mine", "go")
+        await server.api.pending_action(session)
+        scope.cancel()
+        async with server.api.follow(session) as stream:
+            assert (await stream.until())["type"] == "turn.completed"
+        assert (await server.api.items(session))[-1]["status"] == "cancelled"

@@ -21,6 +21,7 @@ from ..supervision.supervisor import sole_error
 
 TOOL_NAME = "run_shell_command"
 SHELL = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+NOT_APPROVED = "Not approved, so it did not run."
 MAX_COMMAND = 100_000  # Linux takes 128 KiB in one argument
 KEPT_BYTES = 64 * 2**10
 READ_SIZE = 2**20
@@ -53,14 +54,21 @@ async def run_command(turn: RunningTurn, command: str, timeout: float | None = N
         raise Invalid("invalid_command", "A command's timeout is a number of seconds.")
     await turn.place()  # nobody is asked to approve what cannot run
     call = ToolCall(new_id("call"), TOOL_NAME, command, "execute", "pending", {"command": command})
-    await turn.report(call)
-    if not await turn.approve(call):
-        await turn.report(ToolCall(call.id, status="cancelled", output="Not approved, so it did not run."))
-        return CommandResult(approved=False)
+    execution = None
     try:
+        await turn.report(call)
+        if not await turn.approve(call):
+            await turn.report(ToolCall(call.id, status="cancelled", output=NOT_APPROVED))
+            return CommandResult(approved=False)
         place = await turn.place()  # a sandbox may have become necessary while we waited
         await turn.report(ToolCall(call.id, status="in_progress"))
-        return await _Execution(turn, call, await Capture.open(turn.state, turn.id, call)).run(place, timeout)
+        execution = _Execution(turn, call, await Capture.open(turn.state, turn.id, call))
+        return await execution.run(place, timeout)
+    except trio.Cancelled:
+        # The agent may go on, and a call left open would end as completed with its Turn.
+        if execution is None:
+            await turn.report(ToolCall(call.id, status="cancelled"))
+        raise
     except Exception as raised:
         error = sole_error(raised)
     await turn.report(ToolCall(call.id, status="failed"))

@@ -97,8 +97,15 @@ class Capture:
         producer = Producer(hold.writer.key, call_id, secrets.token_hex(32))
         publications = state.context.publications
         grant = await publications.reserve(hold.writer, binding, producer.token_digest, None)
-        await publications.verify_dispatch(producer, call_id, args.digest)
-        return cls(state, binding, producer, grant.capture_bytes)
+        capture = cls(state, binding, producer, grant.capture_bytes)
+        try:
+            await publications.verify_dispatch(producer, call_id, args.digest)
+        except trio.Cancelled:
+            # Left open, it would hold its quota to the Turn's end, and then count as lost.
+            with trio.CancelScope(shield=True):
+                await capture.finish("cancelled", None)
+            raise
+        return capture
 
     async def write(self, stream: StreamId, data: bytes) -> None:
         if len(data) > self._room:
