@@ -2,6 +2,7 @@
 
 import json
 import re
+from importlib.metadata import version
 
 import pytest
 
@@ -94,7 +95,8 @@ def test_keys_and_grants(greenroom, server, monkeypatch):
     created = greenroom("keys", "create", "--tenant", "acme", "--actor", "ci", "--label", "nightly")
     assert re.fullmatch(r"gr_key_\w+\n", created.out) and "only in a sandbox" in created.err
     assert "sandbox" not in greenroom("keys", "create", "--actor", "third").err
-    assert greenroom("grant", "app", "ci", "reader", "--tenant", "acme").code == 0
+    granted = greenroom("grant", "app", "ci", "reader", "--tenant", "acme")
+    assert (granted.code, granted.err) == (0, "")
     assert greenroom("grants", "app").out.splitlines()[1].split() == ["reader", "acme", "ci"]
 
     def as_ci(*arguments):
@@ -111,8 +113,26 @@ def test_keys_and_grants(greenroom, server, monkeypatch):
     listed = greenroom("keys", "list").out
     [row] = [line for line in listed.splitlines() if line.endswith("nightly")]
     assert created.out.strip() not in listed
-    assert greenroom("keys", "revoke", row.split()[0]).code == 0
+    assert "[ambiguous_id]" in greenroom("keys", "revoke", "key_").code
+    assert greenroom("keys", "revoke", row[:16]).code == 0
     assert "[invalid_credential]" in as_ci("status").code
+
+
+def test_a_grant_to_an_actor_without_a_key_says_so(greenroom, client):
+    client.create_key("acme", "ci")
+    ran = greenroom("grant", "app", "ci", "reader")
+    assert ran.code == 0 and "keys create --tenant default --actor ci" in ran.err
+    client.create_key("default", "backend", delegate=True)
+    assert greenroom("grant", "app", "visitor", "reader").err == ""
+
+
+def test_a_token_is_revoked_by_its_whole_id(greenroom, client):
+    token = client.create_token().credential.id
+    assert greenroom("keys", "revoke", token, "--json").json()["id"] == token
+
+
+def test_the_version_needs_no_server(greenroom):
+    assert greenroom("--version") == (0, f"greenroom {version('greenroom')}\n", "")
 
 
 def test_a_key_can_be_created_while_the_server_is_stopped(greenroom, tmp_path, monkeypatch):

@@ -2,7 +2,7 @@
 
 import sys
 from io import TextIOWrapper
-from typing import cast
+from typing import Annotated, cast
 
 import typer
 
@@ -14,7 +14,7 @@ from .export import export
 from .grants import grant, grants, revoke
 from .hints import program
 from .link import link
-from .output import visible
+from .output import visible, write
 from .serve import serve
 from .status import status
 
@@ -33,6 +33,23 @@ for command in serve, chat, link, status, export, grant, revoke, grants:
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(artifacts.app, name="artifacts")
 app.add_typer(keys.app, name="keys")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        write(f"greenroom {version('greenroom')}\n")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from .output import report, table, to_json, write
+from .output import note, report, table, to_json, write
 from .target import AsJson, Target, targeted
 
 
@@ -34,6 +34,13 @@ def grant(
     """Give an actor a role on a Workspace. It replaces any other."""
     given = target.client.grant(workspace, actor, role.value, tenant=tenant)
     report(given, f"{actor} of tenant {given.tenant} is now {given.role} of {workspace}.", as_json=as_json)
+    if not target.client.identity().admin:  # nobody else can see the keys
+        return
+    # Any name can be granted a role, so a wrong name or tenant would pass unnoticed.
+    keys = target.client.keys()
+    if not any(key.tenant == given.tenant and (key.actor == actor or key.delegate) for key in keys):
+        create = target.command("keys", "create", "--tenant", given.tenant, "--actor", actor)
+        note(f"No key stands for that actor. Check the name and --tenant, or run: {create}", "yellow")
 
 
 @targeted

@@ -1,5 +1,6 @@
 """`greenroom keys`."""
 
+import re
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import msgspec
@@ -7,7 +8,7 @@ from typer import Argument, Option, Typer
 
 from .. import local
 from .output import ago, note, report, table, to_json, write
-from .target import AsJson, Target, targeted
+from .target import AsJson, Target, pick, targeted
 
 if TYPE_CHECKING:
     from greenroom_http.wire.access import CreateKey, Issued
@@ -87,7 +88,7 @@ def _sandbox_notice(*, same_machine: bool) -> str:
     notice = (
         "A second actor can now sign in, so commands and ACP agents run only in a sandbox from here on, "
         "unless their agent says `sandbox = false`. There they see their Workspace but not your home, "
-        "and commands have no network."
+        "and commands have no network. An ACP agent that is installed outside /usr needs `mounts`."
     )
     if not same_machine:
         return f"{notice} The server needs bubblewrap for that."
@@ -114,9 +115,12 @@ def list_keys(target: Target, as_json: AsJson = False) -> None:
 @targeted
 def revoke(
     target: Target,
-    key_id: Annotated[str, Argument(metavar="ID", help="As `keys list` shows it.")],
+    key_id: Annotated[str, Argument(metavar="ID", help="As `keys list` shows it, or the start of it.")],
     as_json: AsJson = False,
 ) -> None:
     """End a key or a sign-in, with its tokens and open streams."""
+    if not re.fullmatch(r"\w+_[0-9a-f]{32}", key_id):  # a whole id may be a token's, which no list has
+        hint = f"`{target.command('keys', 'list')}` lists them."
+        key_id = pick(target.client.keys(), lambda key: key.id, key_id, "key", hint).id
     ended = target.client.revoke_key(key_id)
     report(ended, f"Revoked {ended.id}, of {ended.actor} of tenant {ended.tenant}.", as_json=as_json)

@@ -52,12 +52,14 @@ function Descriptions({ input }: { input: unknown }) {
   const described = options.filter(isObject).filter(({ description }) => description);
   if (described.length === 0) return null;
   return (
-    <dl class="body choices">
-      {described.flatMap(({ label, description }) => [
-        <dt>{String(label)}</dt>,
-        <dd>{String(description)}</dd>,
-      ])}
-    </dl>
+    <div class="body">
+      <dl class="choices">
+        {described.flatMap(({ label, description }) => [
+          <dt>{String(label)}</dt>,
+          <dd>{String(description)}</dd>,
+        ])}
+      </dl>
+    </div>
   );
 }
 

@@ -116,8 +116,8 @@ def _plan(
     if greet:
         where = f"Workspace {workspace}" if workspace else "a scratch folder"
         note(f"Talking to {agent.id} in {where}. Ctrl-C cancels a Turn; Ctrl-D leaves.", "dim")
-        if agent.kind == "shell":
-            note("This agent needs no model: it runs what you type as a command, such as `ls`.", "dim")
+    if agent.kind == "shell" and (greet or not name):
+        note("The shell agent needs no model: it runs what you type as a command, such as `ls`.", "dim")
     if not agent.asks_approval or agent.approval_mode == "yolo":
         note(f"{agent.id} may act without asking.", "yellow")
     return NewSession(agent.id, workspace)
