@@ -140,6 +140,7 @@ def test_a_key_can_be_created_while_the_server_is_stopped(greenroom, tmp_path, m
         patch.setenv("PATH", "")
         created = greenroom("keys", "create", "--tenant", "acme", "--actor", "backend", "--delegate")
     assert "only in a sandbox" in created.err and "bubblewrap is not installed" in created.err
+    assert f"into {tmp_path / 'data/greenroom.db'}" in created.err
     with node_in_thread(tmp_path) as server, Client(server.url, created.out) as client:
         identity = client.identity()
     assert (identity.tenant, identity.actor, identity.credential.delegate) == ("acme", "backend", True)

@@ -65,7 +65,7 @@ async def _create_in_database(target: Target, url: str | None, wanted: "CreateKe
     from greenroom_actors.access.credentials import create_key
     from greenroom_actors.access.principal import ADMIN
     from greenroom_http.wire.access import Issued
-    from greenroom_storage.database import open_database
+    from greenroom_storage.database import open_database, sqlite_path
     from greenroom_storage.queries.access import others_can_sign_in
     from greenroom_storage.values import now_ms
 
@@ -78,7 +78,8 @@ async def _create_in_database(target: Target, url: str | None, wanted: "CreateKe
         was_shared = await database.read(others_can_sign_in, now_ms(), *ADMIN)
         issued = await create_key(database, **msgspec.structs.asdict(wanted))
         shared = await database.read(others_can_sign_in, now_ms(), *ADMIN)
-    note(f"No server is running on {settings.data_dir}, so the key went straight into its database.")
+    where = sqlite_path(settings.database_url) or "its PostgreSQL database"
+    note(f"No server is running on {settings.data_dir}, so the key went straight into {where}.")
     return _Created(msgspec.convert(issued, Issued, from_attributes=True), shared and not was_shared)
 
 
