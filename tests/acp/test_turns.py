@@ -61,7 +61,9 @@ async def test_a_decision_holds_for_one_call_only(api, option, expected):
     session = await api.create("acp")
     events, _ = await answered_turn(api, session, script(["request", COMMAND], "hear"), option)
     assert chosen(events) == [expected]
-    assert (await tool_calls(api, session))[0]["status"] == ("in_progress" if option == "allow" else "failed")
+    assert (await tool_calls(api, session))[0]["status"] == (
+        "in_progress" if option == "allow" else "cancelled"
+    )
 
 
 async def test_a_request_that_offers_only_always_is_cancelled(api):

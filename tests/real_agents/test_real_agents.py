@@ -80,7 +80,7 @@ async def test_reasoning_text_an_approved_edit_and_a_denied_command(configure, v
     assert [(call["toolKind"], call["status"]) for call in calls] == [
         ("read", "completed"),
         ("edit", "completed"),
-        ("execute", "failed"),
+        ("execute", "cancelled"),
     ]
     assert (file.read_text(), (file.parent / "forbidden").exists()) == ("你好\n", False)
     assert processes and not any(process.is_running() for process in processes)

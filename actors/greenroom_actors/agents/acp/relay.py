@@ -29,6 +29,7 @@ class _Call:
     output: str | None = None  # may be ahead of what is shown
     throttled: bool = False
     asked: bool = False
+    denied: bool = False
     finished: bool = False
 
 
@@ -91,7 +92,9 @@ class Relay:
 
     async def _finish(self, call: _Call, news: ToolCall, update: Message) -> None:
         call.finished = True
-        news = replace(news, output=call.output)
+        # Agents report a denied call as failed, though it never ran.
+        refused = call.denied and news.status == "failed"
+        news = replace(news, output=call.output, status="cancelled" if refused else news.status)
         if outputs.is_large(call.output, update):
             whole = replace(call.shown, **_changes(call.shown, news))
             await outputs.keep(self._turn, self._process.place, whole, update)
@@ -117,9 +120,10 @@ class Relay:
 
     async def _answer(self, request: Message, call: _Call, asked: ToolCall) -> None:
         allowed, answer = await permissions.decide(self._turn, asked, request["params"])
+        call.denied = not allowed
         self._process.connection.respond(request, answer)
         if not call.finished:
-            await self._show(call, ToolCall(asked.id, status="in_progress" if allowed else "failed"))
+            await self._show(call, ToolCall(asked.id, status="in_progress" if allowed else "cancelled"))
 
 
 async def _read(call: _Call, update: Message) -> ToolCall:
