@@ -14,8 +14,8 @@ from .support import Terminal, run
 def test_its_hints_work_from_anywhere_and_a_log_gets_no_credential(tmp_path, monkeypatch):
     monkeypatch.delenv("GREENROOM_DATA_DIR")
     scripts = Path(sys.executable).parent
-    command = ["greenroom", "serve", "--port", "0", "--data-dir", "my data"]
-    as_make_does = os.environ | {"PATH": f"{scripts}:{os.defpath}", "VIRTUAL_ENV": ""}
+    command = [scripts / "greenroom", "serve", "--port", "0", "--data-dir", "my data"]
+    as_make_does = os.environ | {"PATH": os.defpath}
     with subprocess.Popen(command, env=as_make_does, stdout=subprocess.PIPE, text=True) as process:
         try:
             greeting = [process.stdout.readline() for _ in range(7)]

@@ -1,6 +1,5 @@
 """Commands that we suggest, spelt so that they work when pasted into the user's shell."""
 
-import os
 import shlex
 import shutil
 import sys
@@ -11,11 +10,7 @@ def program() -> str:
     script = Path(sys.argv[0]).absolute()
     if script.name != "greenroom":
         return f"{shlex.quote(sys.executable)} -m greenroom"
-    # `make run` puts its environment on the server's PATH, but not on the user's.
-    inactive = sys.prefix != sys.base_prefix and os.environ.get("VIRTUAL_ENV") != sys.prefix
-    if shutil.which("greenroom") == str(script) and not (inactive and script.is_relative_to(sys.prefix)):
-        return "greenroom"
-    return shlex.quote(str(script))
+    return "greenroom" if shutil.which("greenroom") == str(script) else shlex.quote(str(script))
 
 
 def command(*words: str, data_dir: Path | None) -> str:
