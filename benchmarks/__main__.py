@@ -20,7 +20,14 @@ STREAMING = {
 }
 SCALING = {
     w.__name__: w
-    for w in (scaling.history, scaling.bytes_written, scaling.idle, scaling.publish, scaling.download)
+    for w in (
+        scaling.history,
+        scaling.bytes_written,
+        scaling.idle,
+        scaling.publish,
+        scaling.download,
+        scaling.interfaces,
+    )
 }
 
 

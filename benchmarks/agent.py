@@ -1,5 +1,7 @@
 """The benchmark agent."""
 
+import asyncio
+
 import trio
 
 from .deltas import produce
@@ -10,3 +12,7 @@ async def agent(turn):
         await turn.run(turn.text[1:])
     else:
         await produce(turn.text, trio.sleep, turn.say)
+
+
+async def on_asyncio(turn):
+    await produce(turn.text, asyncio.sleep, turn.say)

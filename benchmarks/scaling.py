@@ -7,6 +7,7 @@ import uuid
 from contextlib import ExitStack
 from statistics import median
 
+import greenroom
 from greenroom_actors.journal.documents import digest_of
 from greenroom_actors.journal.writers import Writer
 from tests.support.api import SESSIONS, Api
@@ -16,6 +17,7 @@ from tests.support.worker import INTERNAL, Worker
 from . import seeding
 from .deltas import now_us
 from .load import Connection, Viewer
+from .streaming import one_burst
 from .targets import Greenroom, listening
 
 ROUNDS = 400
@@ -184,4 +186,31 @@ async def download(places):
         ours, theirs = await target.connect(), await Connection.open(port)
         rates = [(await rate(ours, path), await rate(theirs, "/")) for _ in range(5)]
     figures["artifact, MB/s"], figures["plain file, MB/s"] = map(median, zip(*rates, strict=True))
+    return figures
+
+
+async def interfaces(places):
+    """A Turn of 100,000 deltas from an asyncio agent, and read back through the Python client."""
+    count = 100_000
+
+    def read(stream):
+        with stream:
+            while stream.next_batch()[-1].type != "turn.completed":
+                pass
+
+    with Greenroom.running(*places.new()) as target:
+        target.agent = "on_asyncio"
+        bursts = [await one_burst(target, count) for _ in range(3)]
+        figures, session = (
+            {"asyncio agent, deltas a second": median(rate for _, rate in bursts)},
+            bursts[0][0],
+        )
+        with greenroom.Client(target.server.url, target.server.key) as client:
+            streams = {
+                "SSE": lambda: client.follow(session),
+                "WebSocket": lambda: client.subscribe({session: 0}),
+            }
+            for name, stream in streams.items():
+                times = [await _timed(asyncio.to_thread(read, stream())) for _ in range(3)]
+                figures[f"Client over {name}, events a second"] = count / median(times) * 1000
     return figures

@@ -13,7 +13,7 @@ LADDER = (10, 25, 50, 100, 200, 300, 400, 600, 800)
 PATIENCE = 120
 
 
-async def _burst(target, count):
+async def one_burst(target, count):
     session, viewer = await target.create(), Viewer(count)
     await target.watch(session, viewer)
     began = now_us()
@@ -23,10 +23,10 @@ async def _burst(target, count):
 
 async def burst(target):
     """One Turn flat out, one viewer."""
-    await _burst(target, 2000)
+    await one_burst(target, 2000)
     return {
         f"{count:,} deltas, a second": median(
-            [(await _burst(target, count))[1] for _ in range(target.repeats)]
+            [(await one_burst(target, count))[1] for _ in range(target.repeats)]
         )
         for count in (20_000, 100_000)
     }
@@ -35,7 +35,7 @@ async def burst(target):
 async def replay(target):
     """A late viewer reads a Turn from its start; Greenroom is restarted first."""
     count = target.replay_count
-    session, _ = await _burst(target, count)
+    session, _ = await one_burst(target, count)
     rates = []
     for _ in range(3):
         await target.prepare_replay(session)

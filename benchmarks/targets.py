@@ -25,6 +25,9 @@ key = "{INTERNAL["key"]}"
 python = "benchmarks.agent:agent"
 approval = "yolo"
 sandbox = false
+[agents.on_asyncio]
+python = "benchmarks.agent:on_asyncio"
+loop = "asyncio"
 """
 
 
@@ -89,6 +92,7 @@ class Target:
 
 class Greenroom(Target):
     name = "Greenroom"
+    agent = "bench"
 
     def __init__(self, server):
         super().__init__(int(server.url.rpartition(":")[2]))
@@ -109,7 +113,7 @@ class Greenroom(Target):
         return await self.call("POST", path, body, {"Idempotency-Key": uuid.uuid4().hex})
 
     async def create(self):
-        return (await self.command(SESSIONS, {"agent_id": "bench"}))["id"]
+        return (await self.command(SESSIONS, {"agent_id": self.agent}))["id"]
 
     async def watch(self, session, viewer):
         return await self.stream("GET", f"{SESSIONS}/{session}/events?stream=true", viewer)
