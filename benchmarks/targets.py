@@ -56,7 +56,7 @@ class Target:
     """`create` makes a Session, `watch` attaches a viewer, and `start` runs one Turn to a plan."""
 
     headers = None
-    repeats = 5
+    repeats = 9
     replay_count = 100_000
     lead_us = 5000  # for each Session, to start its Turn before its first delta is due
 

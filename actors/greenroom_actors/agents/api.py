@@ -21,6 +21,7 @@ class Turn:
 
     def __init__(self, running: RunningTurn) -> None:
         self._running = running
+        self._write: Callable[[PartType, str], Awaitable[None]] = running.write
         self.id = running.id
         self.text = running.text
         self.actor = running.actor
@@ -94,10 +95,6 @@ class Turn:
         index = await self._call(self._running.ask, call, choices)
         return None if index is None else choices[index]
 
-    # Every method goes through these two, which is all that an asyncio agent's Turn changes.
-
-    def _write(self, part_type: PartType, text: str) -> Awaitable[None]:
-        return self._running.write(part_type, text)
-
+    # Every method goes through this or `_write`, which is all that an asyncio agent's Turn changes.
     def _call(self, method: Callable[..., Awaitable[T]], *args: Any) -> Awaitable[T]:
         return method(*args)

@@ -64,6 +64,7 @@ def asyncio_runner(function: AgentFunction, loop: asyncio.AbstractEventLoop) -> 
 class _AsyncioTurn(Turn):
     def __init__(self, running: RunningTurn) -> None:
         super().__init__(running)
+        self._write = self._post_write
         self._token = trio.lowlevel.current_trio_token()
         self._calls: deque[_Call] = deque()
         self._changed = Signal()
@@ -73,7 +74,7 @@ class _AsyncioTurn(Turn):
 
     # On the agent's loop.
 
-    async def _write(self, part_type: PartType, text: str) -> None:
+    async def _post_write(self, part_type: PartType, text: str) -> None:
         self._writes += 1
         self._size += str.__len__(text)  # a wrong type should fail here, in the agent
         if self._writes < WRITES_PER_WAIT and self._size < SIZE_PER_WAIT:

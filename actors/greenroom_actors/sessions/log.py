@@ -37,17 +37,13 @@ class Log:
         self._records: list[Record] = []
         self._steps: list[Step] = []
         self._size = 0
+        self._full_at = self.last_sequence + MAX_PENDING_EVENTS
         self._part: Deltas | None = None  # the last entry, if the next delta could continue its Part
-        self.scheduled = False
+        self.scheduled = self.full = False
         self._taken = self._durable = 0  # appends so far
         self._progress = Signal()
         self._failure: Exception | None = None
         self._broken = trio.Event()
-
-    @property
-    def full(self) -> bool:
-        pending = self.last_sequence - self.head.last_sequence
-        return pending >= MAX_PENDING_EVENTS or self._size >= MAX_PENDING_SIZE
 
     def emit(
         self, type: str, turn_id: str | None = None, data: dict[str, Any] | None = None, size: int = 0
@@ -57,11 +53,11 @@ class Log:
         self._entries.append(Event(self.last_sequence, now_ms(), type, turn_id, data or {}))
         self._size += size
         self._part = None
+        self.full = self.last_sequence >= self._full_at or self._size >= MAX_PENDING_SIZE
         self._schedule()
         return self.last_sequence
 
-    def emit_delta(self, turn_id: str, part_type: PartType, text: str) -> bool:
-        """Returns whether the log is now full."""
+    def emit_delta(self, turn_id: str, part_type: PartType, text: str) -> None:
         self.last_sequence += 1
         self._size += len(text)
         part = self._part if self._part is not None and self._part.part_type == part_type else None
@@ -72,7 +68,7 @@ class Log:
             self._part = Deltas(self.last_sequence, now_ms(), part_type, turn_id, part_sequence, [text])
             self._entries.append(self._part)
             self._schedule()
-        return self.full
+        self.full = self.last_sequence >= self._full_at or self._size >= MAX_PENDING_SIZE
 
     def save(self, *records: Record) -> None:
         self._records += records
@@ -127,7 +123,8 @@ class Log:
         self.head = replace(self.head, last_sequence=self.last_sequence)
         append = Append(self.head, self._entries, self._records, self._steps, self.new, self._size)
         self._entries, self._records, self._steps, self._size = [], [], [], 0
-        self.new = self.scheduled = False
+        self._full_at = self.last_sequence + MAX_PENDING_EVENTS
+        self.new = self.scheduled = self.full = False
         self._taken += 1
         self._progress.notify()
         return append

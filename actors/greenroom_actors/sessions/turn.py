@@ -4,9 +4,9 @@ It runs as a child task of the Session actor and writes to the log directly, so 
 passes through no mailbox. After the terminal event every write is refused.
 """
 
-import time
 from collections.abc import AsyncIterable, Sequence
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import trio
@@ -31,7 +31,7 @@ from .tool_calls import OUTPUT_LIMIT, ToolCall, event_data, label
 
 MAX_DELTA = 32 * 2**10  # characters; longer text becomes several deltas
 MAX_MESSAGE = 2048
-YIELD_INTERVAL = 0.001
+YIELD_INTERVAL = 0.002
 
 _ENVIRONMENT_EVENTS = {
     "starting": "environment.provisioning",
@@ -91,7 +91,7 @@ class RunningTurn:
         try:
             await self._run_agent()
         finally:
-            self._open = False
+            self._open, self._round_start = False, None
             self.approvals.wake()
             self.ended.set()
 
@@ -139,11 +139,16 @@ class RunningTurn:
                 await self.write(part_type, text[start : start + MAX_DELTA])
             self._half = half
             return
+        log = self._log
         # A checkpoint for every token would cost more than the token does. One is due only when the
         # agent has kept the loop for a while, and it has not if the committer has had its turn.
-        if not self._log.scheduled and text:
-            self._yield_at = time.monotonic() + YIELD_INTERVAL
-        if (text and self._emit_delta(part_type, text)) or time.monotonic() > self._yield_at:
+        if text:
+            if not log.scheduled:
+                self._yield_at = monotonic() + YIELD_INTERVAL
+            if self._round_start is None:
+                self._begin_round()
+            log.emit_delta(self.id, part_type, text)
+        if log.full or monotonic() > self._yield_at:
             await self._pace()
 
     async def _pace(self) -> None:
@@ -151,7 +156,7 @@ class RunningTurn:
             await self._log.wait_room()
         else:
             await trio.lowlevel.checkpoint()
-        self._yield_at = time.monotonic() + YIELD_INTERVAL
+        self._yield_at = monotonic() + YIELD_INTERVAL
 
     def _clean(self, part_type: PartType, text: str) -> str:
         text = str.__str__(text)  # a subclass cannot be encoded, and any other type fails here, in the agent
@@ -165,15 +170,13 @@ class RunningTurn:
     def _flush_half(self) -> None:
         if self._half:
             (part_type, half), self._half = self._half, None
-            self._emit_delta(part_type, clean_text(half))
+            self._begin_round()
+            self._log.emit_delta(self.id, part_type, clean_text(half))
 
-    def _emit_delta(self, part_type: PartType, text: str) -> bool:
-        """Returns whether the log is now full."""
+    def _begin_round(self) -> None:
         if not self._open:
             raise turn_ended()
-        if self._round_start is None:
-            self._round_start = self._log.last_sequence + 1
-        return self._log.emit_delta(self.id, part_type, text)
+        self._round_start = self._round_start or self._log.last_sequence + 1
 
     def emit(self, type: str, data: dict[str, Any], size: int = 0) -> None:
         """Queue an event of this Turn. `data` must be clean JSON."""
