@@ -118,15 +118,20 @@ async def test_after_an_interrupted_command_the_session_goes_on(configure, vendo
     [(Qwen(), False), (Qwen(shell={}), True), (OpenCode(), False)],
     ids=["qwen", "qwen in its terminal", "opencode"],
 )
-async def test_big_output_is_kept_whole_or_marked_as_cut(configure, vendor, model, cut):
+async def test_big_output_is_kept_whole_or_marked_as_cut(configure, vendor, model, cut, tmp_path):
     model.replies += [[vendor.run("seq 600000")], [say("Done.")]]
     with configure(approval="yolo") as server:
         async with server.api() as api:
             events = await api.turn(session := await api.create("real", workspace="app"), "Count.")
             [(result, content)] = await kept_outputs(api, session)
     assert len(json.dumps(events)) < 200_000
-    whole = "\n".join(map(str, range(1, 600_001))).encode() in content
-    assert (whole, result["upstream_truncated"]) == (not cut, cut)
+    printed = "\n".join(map(str, range(1, 600_001))).encode()
+    assert result["upstream_truncated"] == cut
+    if isinstance(vendor, OpenCode):  # it may stop reading when the command exits, so its file is the measure
+        (spill,) = tmp_path.rglob("tool-output/*")
+        assert content == spill.read_bytes() and (printed + b"\n").startswith(content)
+    else:
+        assert (printed in content) == (not cut)
 
 
 @pytest.mark.parametrize(
