@@ -167,7 +167,7 @@ async def test_a_second_actor_moves_the_agent_into_a_sandbox(serve, tmp_path):
         api = server.api
         before = await status(api, session := await api.create("acp", workspace="app"))
         assert "greenroom.db" in text_of(await api.turn(session, peek))
-        await server.actor("bob")
+        await server.actor("second")
         assert text_of(await api.turn(session, peek)) == "sessions\n"  # on the way to its own home
         assert not psutil.pid_exists(before["pid"])
 

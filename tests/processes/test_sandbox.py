@@ -129,5 +129,5 @@ async def test_a_shared_server_hides_its_own_files_from_a_workspace_that_holds_t
         async with server.api() as api:
             session = await api.create("runner", workspace="outer")
             assert text_of(await api.turn(session, text)) == "[0]" * 6
-            await api.post("/v1/admin/keys", json={"tenant": "default", "actor": "bob"})
+            await api.post("/v1/admin/keys", json={"tenant": "default", "actor": "second"})
             assert text_of(await api.turn(session, text)) == "[0]" + "[1]" * 5
