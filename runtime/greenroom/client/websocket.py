@@ -67,7 +67,7 @@ class Socket:
     async def _run(self) -> None:
         self._token.set_result(trio.lowlevel.current_trio_token())
         ending: GreenroomError = connection_lost(self.url)
-        with self._scope, suppress(Exception):  # however it broke, the caller reconnects
+        with suppress(Exception), self._scope:  # however it broke, the caller reconnects
             try:
                 await self._connect()
             except ConnectionRejected as refusal:
