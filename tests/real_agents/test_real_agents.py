@@ -167,12 +167,12 @@ async def test_in_a_sandbox_it_names_its_mounts_and_then_works(configure, vendor
             refusal = failure(await api.turn(session, "Hello."))
     assert refusal["code"] == "agent_not_mounted"
 
-    command = f"seq 20000; cat {tmp_path}/greenroom.toml {tmp_path}/data/greenroom.db 2>&1; touch made"
+    command = f"cat {tmp_path}/greenroom.toml {tmp_path}/data/greenroom.db > made 2>&1; seq 200000"
     model.replies += [[vendor.run(command)], [say("Done.")]]
     mounts = json.loads(refusal["message"].partition("mounts = ")[2])
     with configure(sandbox=True, mounts=mounts, approval="yolo") as server:
         async with server.api() as api:
             assert text_of(await api.turn(session, "Look around.")) == "Done."
             [(_, content)] = await kept_outputs(api, session)
-    assert b"\n10500\n" in content and content.count(b"No such file") == 2
-    assert (tmp_path / "app" / "made").exists()
+    assert len(content) > 55_000  # more than either agent sends inline, so its file was read
+    assert (tmp_path / "app" / "made").read_text().count("No such file") == 2
