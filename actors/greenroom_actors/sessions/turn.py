@@ -211,9 +211,7 @@ class RunningTurn:
         try:
             await keep_output(self.state, self.id, call, content, upstream_truncated=upstream_truncated)
         except Exhausted as error:  # the tool has run already, so the Turn goes on
-            self.emit(
-                "agent.notice", {"code": error.code, "message": f"Output was not kept. {error.message}"}
-            )
+            self.notify(error.code, f"Output was not kept. {error.message}")
 
     async def approve(self, call: ToolCall) -> bool:
         """Whether `call` may run: by the approval mode, or else by an operator's durable decision."""
@@ -226,6 +224,10 @@ class RunningTurn:
         options = [Option(f"choice_{number}", label(choice)) for number, choice in enumerate(choices, 1)]
         chosen = await self.approvals.request("question", call, [*options, SKIP])
         return next((index for index, option in enumerate(options) if option.id == chosen), None)
+
+    def notify(self, code: str, message: str) -> None:
+        """Tell viewers something that is not the agent's own text."""
+        self.emit("agent.notice", {"code": code, "message": message})
 
     def set_environment(self, environment: EnvironmentState, error_code: str | None = None) -> None:
         self.emit(_ENVIRONMENT_EVENTS[environment], {"code": error_code} if error_code else {})

@@ -126,7 +126,7 @@ async def _prompt(turn: RunningTurn, process: AgentProcess) -> str | None:
                 "The agent could not resume its own record of this Session. It was given the latest "
                 "messages as context, without tool calls."
             )
-            _notify(turn, "history_as_context", message)
+            turn.notify("history_as_context", message)
         turn.state.change_session(agent_state=process.acp_session)
     prompt = {"sessionId": process.acp_session, "prompt": [{"type": "text", "text": text} for text in texts]}
     async with trio.open_nursery() as nursery:
@@ -162,8 +162,4 @@ async def _recap(history: History) -> str | None:
 
 def _announce_wait(turn: RunningTurn) -> None:
     message = "Every agent process is busy (`acp.max_processes`). This Turn starts when one is free."
-    _notify(turn, "agent_waiting", message)
-
-
-def _notify(turn: RunningTurn, code: str, message: str) -> None:
-    turn.emit("agent.notice", {"code": code, "message": message})
+    turn.notify("agent_waiting", message)
