@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from statistics import median
 
 import greenroom
-from greenroom_actors.journal.documents import digest_of
 from greenroom_actors.journal.writers import Writer
+from greenroom_storage.values import digest_of
 from tests.support.api import SESSIONS, Api
 from tests.support.postgres import free_port
 from tests.support.worker import INTERNAL, Worker

@@ -1,14 +1,13 @@
 """Limits and opaque cursors, for every list."""
 
 import base64
-import hashlib
 from collections.abc import Callable, Sequence
 from typing import Annotated, Generic, TypeVar
 
 import msgspec
 
 from greenroom_storage.errors import Invalid
-from greenroom_storage.values import clean_json
+from greenroom_storage.values import clean_json, digest_of
 
 T = TypeVar("T")
 
@@ -57,4 +56,4 @@ def decode_cursor(cursor: str | None, scope: object, type: type[T], code: str = 
 
 
 def _fingerprint(scope: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(scope)).hexdigest()[:16]
+    return digest_of(msgspec.json.encode(scope))[:16]

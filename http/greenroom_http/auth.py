@@ -1,6 +1,5 @@
 """Turns a request's bearer secret, ticket or signature into a principal."""
 
-import hashlib
 import hmac
 import re
 import time
@@ -11,6 +10,7 @@ from quart.wrappers import BaseRequestWebsocket
 from greenroom_actors.access.credentials import Credentials
 from greenroom_actors.access.principal import Principal, check_tenant, valid_actor
 from greenroom_storage.errors import Forbidden, Invalid, Unauthenticated
+from greenroom_storage.values import digest_of
 
 TENANT = "X-Qwen-Tenant-Id"
 ACTOR = "X-Qwen-Actor-Id"
@@ -31,7 +31,7 @@ def signature(
     body: bytes,
     idempotency_key: str,
 ) -> str:
-    digest = hashlib.sha256(body).hexdigest()
+    digest = digest_of(body)
     fields = ("qwen-broker-auth-v1", method, path, query, tenant, actor, timestamp, digest, idempotency_key)
     return "v1=" + hmac.digest(key.encode(), "\n".join(fields).encode(), "sha256").hex()
 

@@ -1,5 +1,6 @@
-"""How ids, times and text look once stored. Both databases get the same values."""
+"""How ids, times, digests and text look once stored. Both databases get the same values."""
 
+import hashlib
 import secrets
 import time
 from typing import Any
@@ -13,6 +14,10 @@ def now_ms() -> int:
 
 def new_id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(16)}"
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def clean_text(text: str) -> str:

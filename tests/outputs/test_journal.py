@@ -4,7 +4,8 @@ import json
 import pytest
 
 from greenroom_actors.journal.activation import read_expiry
-from greenroom_actors.journal.documents import SessionKey, digest_of
+from greenroom_actors.journal.documents import SessionKey
+from greenroom_storage.values import digest_of
 from tests.support.agents import script
 from tests.support.api import SESSIONS, ok, refusal
 from tests.support.worker import INTERNAL, Worker, attachment, records_of

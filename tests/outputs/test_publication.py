@@ -7,7 +7,7 @@ import threading
 import pytest
 import trio
 
-from greenroom_actors.journal.documents import digest_of
+from greenroom_storage.values import digest_of
 from tests.support.api import SESSIONS, eventually, ok, refusal
 from tests.support.ledger import ledger
 from tests.support.servers import ROOT

@@ -6,8 +6,9 @@ import secrets
 import msgspec
 
 from greenroom_actors.journal import lines
-from greenroom_actors.journal.documents import MAX_COUNTER, Attachment, SessionKey, digest_of
+from greenroom_actors.journal.documents import MAX_COUNTER, Attachment, SessionKey
 from greenroom_storage.records.journal import JournalHead
+from greenroom_storage.values import digest_of
 
 from .api import ok
 

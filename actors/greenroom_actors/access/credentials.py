@@ -8,7 +8,6 @@
 A child never reaches further or lives longer than its parent. Only hashes are stored.
 """
 
-import hashlib
 import math
 import secrets
 from typing import Any
@@ -20,7 +19,7 @@ from greenroom_storage.database import Database, save
 from greenroom_storage.errors import Forbidden, Invalid, NotFound, Unauthenticated
 from greenroom_storage.queries import access
 from greenroom_storage.records.access import Credential, CredentialKind
-from greenroom_storage.values import new_id, now_ms
+from greenroom_storage.values import digest_of, new_id, now_ms
 
 from ..options import Options
 from .principal import ADMIN, Principal, check_identity
@@ -42,7 +41,7 @@ def new_secret(kind: CredentialKind) -> str:
 
 def _digest(secret: str) -> str:
     # Secrets are random and long, so a slow hash would add nothing.
-    return hashlib.sha256(secret.encode()).hexdigest()
+    return digest_of(secret.encode())
 
 
 def _key(secret: str, tenant: str, actor: str, **fields: Any) -> Credential:

@@ -11,9 +11,10 @@ from greenroom_storage.queries.journal import LockedHead
 from greenroom_storage.records import Record
 from greenroom_storage.records.journal import JournalHead, Revision
 from greenroom_storage.records.resources import Reference, Resource
+from greenroom_storage.values import digest_of
 
 from . import activation, lines, writers
-from .documents import Attachment, Commit, CommitReceipt, Marker, Ref, digest_of
+from .documents import Attachment, Commit, CommitReceipt, Marker, Ref
 from .writers import Writer
 
 CHECKPOINT = "managed-checkpoint"

@@ -1,6 +1,5 @@
 """What is sent to the journal and read from it."""
 
-import hashlib
 import json
 from typing import Annotated, Any, Literal
 
@@ -16,10 +15,6 @@ Counter = Annotated[int, Meta(ge=0, le=MAX_COUNTER)]
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID, pattern=r"^[^\x00-\x1f\x7f]*$(?!\n)")]
 Token = Annotated[str, Meta(pattern=r"^[a-z0-9_-]{1,128}$(?!\n)")]
 Digest = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
-
-
-def digest_of(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
 
 
 def canonical(value: Any) -> bytes:

@@ -12,7 +12,7 @@ import msgspec
 
 from greenroom_storage.errors import Corrupt, Invalid, TooLarge
 from greenroom_storage.records.journal import JournalHead, Revision
-from greenroom_storage.values import new_id, now_ms
+from greenroom_storage.values import digest_of, new_id, now_ms
 
 from .documents import (
     Commit,
@@ -24,7 +24,6 @@ from .documents import (
     SessionKey,
     StoredTransaction,
     canonical,
-    digest_of,
 )
 
 GENESIS = "session.create"

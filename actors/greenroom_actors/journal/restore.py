@@ -7,10 +7,11 @@ from greenroom_storage.drivers import Transaction
 from greenroom_storage.errors import Corrupt, NotFound
 from greenroom_storage.queries import journal, resources
 from greenroom_storage.records.resources import Resource
+from greenroom_storage.values import digest_of
 
 from ..paging import check_limit
 from . import lines, snapshots
-from .documents import Restored, TransactionPage, digest_of
+from .documents import Restored, TransactionPage
 from .writers import Writer, lock_as, position_of
 
 

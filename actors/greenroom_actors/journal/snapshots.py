@@ -16,6 +16,7 @@ from greenroom_storage.queries import journal, resources
 from greenroom_storage.records import Record
 from greenroom_storage.records.journal import JournalHead, PageDigest, Revision, Snapshot
 from greenroom_storage.records.resources import Reference, Resource, owned_resource
+from greenroom_storage.values import digest_of
 
 from . import lines
 from .commits import SNAPSHOT, head_conflict
@@ -27,7 +28,6 @@ from .documents import (
     SnapshotPage,
     SnapshotPages,
     canonical,
-    digest_of,
 )
 from .writers import Writer, lock_as
 

@@ -14,9 +14,10 @@ from greenroom_storage.queries import journal, outputs, turns
 from greenroom_storage.queries.journal import LockedHead
 from greenroom_storage.records.outputs import Publication
 from greenroom_storage.records.resources import Reference, Resource, owned_resource
+from greenroom_storage.values import digest_of
 
 from ..journal import commits, lines, writers
-from ..journal.documents import Ref, canonical, digest_of
+from ..journal.documents import Ref, canonical
 from ..journal.writers import Writer
 from ..options import Quotas
 from ..projection.ids import tool_item_id

@@ -19,9 +19,10 @@ from greenroom_storage.drivers import Transaction
 from greenroom_storage.errors import Conflict, Invalid, NotFound, Unavailable
 from greenroom_storage.queries import outputs
 from greenroom_storage.records.outputs import STREAMS, ProducerOperation, Publication, Segment, StreamId
+from greenroom_storage.values import digest_of
 
 from ..journal import activation, commits, writers
-from ..journal.documents import Commit, Ref, SessionKey, canonical, digest_of
+from ..journal.documents import Commit, Ref, SessionKey, canonical
 from ..journal.writers import Writer
 from ..options import Quotas
 from . import fencing, grants, segments

@@ -10,9 +10,8 @@ import trio
 from greenroom_storage.errors import Unavailable
 from greenroom_storage.queries import outputs
 from greenroom_storage.records.outputs import STREAMS, Artifact, Publication, ToolResult
-from greenroom_storage.values import now_ms
+from greenroom_storage.values import digest_of, now_ms
 
-from ..journal.documents import digest_of
 from . import segments
 from .documents import Outcome, PublicationBinding
 from .fencing import decode_binding

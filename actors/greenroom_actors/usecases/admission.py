@@ -3,7 +3,6 @@
 So a retry succeeds whatever has happened since, and an idempotency key does its work at most once.
 """
 
-import hashlib
 import uuid
 from collections.abc import Awaitable, Callable
 
@@ -13,7 +12,7 @@ import trio
 from greenroom_storage.errors import Conflict, Forbidden, Invalid, NotFound
 from greenroom_storage.queries import turns
 from greenroom_storage.records.sessions import ApprovalMode, Operation, OperationType, Session, audience_of
-from greenroom_storage.values import new_id, now_ms
+from greenroom_storage.values import digest_of, new_id, now_ms
 
 from ..access.principal import Principal
 from ..catalog import Workspace, stricter
@@ -208,7 +207,7 @@ class Admission:
         action_id: str | None = None,
     ) -> Admitted:
         scope = (principal.tenant, principal.actor, type, key)
-        digest = hashlib.sha256(msgspec.json.encode(content)).hexdigest()
+        digest = digest_of(msgspec.json.encode(content))
         async with self._keys.hold(scope):
             if earlier := await self._context.database.read(turns.find_operation, *scope):
                 if earlier.digest != digest:

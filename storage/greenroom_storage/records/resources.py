@@ -1,8 +1,8 @@
 """Immutable bytes that belong to a Session, and the references that keep them."""
 
-import hashlib
 from typing import Literal
 
+from ..values import digest_of
 from . import Record
 
 OwnerKind = Literal["message", "action", "journal", "native_snapshot", "capture"]
@@ -30,6 +30,6 @@ def owned_resource(
     session_id: str, kind: str, body: bytes, owner_kind: OwnerKind, owner_key: str
 ) -> tuple[Resource, Reference]:
     """A resource named by its content, with its first reference. Save both together."""
-    digest = hashlib.sha256(body).hexdigest()
+    digest = digest_of(body)
     resource = Resource(session_id, f"{kind}:{digest}", kind, digest, len(body), body)
     return resource, Reference(session_id, owner_kind, owner_key, resource.id)

@@ -3,10 +3,11 @@
 import re
 
 from greenroom_actors.access.principal import check_tenant
-from greenroom_actors.journal.documents import SessionKey, digest_of
+from greenroom_actors.journal.documents import SessionKey
 from greenroom_actors.journal.writers import Writer
 from greenroom_actors.outputs.fencing import Producer
 from greenroom_storage.errors import Invalid
+from greenroom_storage.values import digest_of
 
 from ...auth import TENANT
 from ...call import Call
