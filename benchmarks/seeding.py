@@ -10,7 +10,8 @@ from greenroom_actors.projection.ids import input_item_id
 from greenroom_storage.database import open_database, save
 from greenroom_storage.queries import events
 from greenroom_storage.records.events import Deltas, Event
-from greenroom_storage.records.sessions import Head, Session, Turn, audience_of
+from greenroom_storage.records.heads import Head
+from greenroom_storage.records.sessions import Session, Turn, audience_of
 from greenroom_storage.values import new_id, now_ms
 
 ANSWER = "An answer of about the usual length. " * 10

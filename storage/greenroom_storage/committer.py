@@ -17,7 +17,7 @@ from .errors import Conflict, Unavailable
 from .queries import events, heads
 from .records import Record
 from .records.events import Entry
-from .records.sessions import Head
+from .records.heads import Head
 
 MAX_APPENDS = 512
 MAX_BYTES = 16 * 2**20

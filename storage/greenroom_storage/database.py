@@ -16,7 +16,8 @@ from .bridge import Bridge, open_asyncio_loop
 from .drivers import Driver, Mode, Transaction
 from .errors import SetupError
 from .records import Record
-from .schema import FORMAT, FORMAT_VERSION, TABLES, Format
+from .schema import TABLES
+from .schema.format import FORMAT, FORMAT_VERSION, Format
 from .table import Row
 
 P = ParamSpec("P")

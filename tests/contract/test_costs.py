@@ -11,7 +11,9 @@ from greenroom_storage.database import save
 from greenroom_storage.queries import events, heads, items
 from greenroom_storage.records.events import Deltas
 from greenroom_storage.records.items import Chunk, Milestone
-from greenroom_storage.schema import HEADS, ITEMS, SESSIONS, TURNS
+from greenroom_storage.schema.heads import HEADS
+from greenroom_storage.schema.items import ITEMS
+from greenroom_storage.schema.sessions import SESSIONS, TURNS
 from tests.support import api as paths
 from tests.support.api import ok
 from tests.support.ledger import ledger

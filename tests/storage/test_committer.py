@@ -6,7 +6,7 @@ from greenroom_storage.committer import Committer
 from greenroom_storage.database import open_database, save
 from greenroom_storage.errors import GreenroomError
 from greenroom_storage.queries import events, heads
-from greenroom_storage.records.sessions import Head
+from greenroom_storage.records.heads import Head
 
 
 @pytest.fixture

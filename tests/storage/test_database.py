@@ -12,8 +12,8 @@ from greenroom_storage.errors import Corrupt, Exhausted, SetupError
 from greenroom_storage.queries import access, events
 from greenroom_storage.records.access import Credential, Grant
 from greenroom_storage.records.events import Deltas, Event
-from greenroom_storage.records.sessions import Head
-from greenroom_storage.schema import CREDENTIALS, GRANTS
+from greenroom_storage.records.heads import Head
+from greenroom_storage.schema.access import CREDENTIALS, GRANTS
 from greenroom_storage.values import now_ms
 from tests.support.api import eventually
 

@@ -13,8 +13,8 @@ from greenroom_storage.drivers import Transaction
 from greenroom_storage.errors import Conflict, Invalid, TooLarge, Unavailable
 from greenroom_storage.queries import heads, items, resources
 from greenroom_storage.records.events import Event
+from greenroom_storage.records.heads import Head
 from greenroom_storage.records.items import Chunk, Item, Milestone, Part
-from greenroom_storage.records.sessions import Head
 
 from ..paging import Counter, decode_cursor, encode_cursor
 from .bodies import PAGE_BUDGET, decode_parts, join_chunks

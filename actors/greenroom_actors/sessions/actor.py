@@ -13,7 +13,7 @@ from greenroom_storage.values import now_ms
 
 from ..outputs import results
 from ..supervision.mailbox import Letter, Mailbox
-from . import commands
+from . import commands, resumption
 from .approvals import action_not_found, refusal_of
 from .feed import Feed
 from .lifecycle import move_for, session_not_found
@@ -46,6 +46,10 @@ class SessionActor:
             async with trio.open_nursery() as self._nursery:
                 self._nursery.start_soon(self._log.wait_broken)
                 self._nursery.start_soon(self._materializer.run)
+                if self._state.active_turn and (
+                    turn := await resumption.pick_up(self._state, self._coverage)
+                ):
+                    self._start(turn)
                 while letter := await self._next_letter():
                     await self._answer(letter)
                 await self._wind_down()
@@ -64,7 +68,7 @@ class SessionActor:
 
     async def _wind_down(self) -> None:
         if self._running:
-            self._running.stop()
+            self._running.suspend()
             await self._running.ended.wait()
         await self._log.wait_durable()
         await self._coverage.wait_for(self._log.last_sequence)
@@ -119,8 +123,11 @@ class SessionActor:
         assert operation.turn_id is not None
         agent = self._context.catalog.agents[session.agent_id]
         turn = self._state.begin_turn(operation.turn_id, operation.actor, texts)
-        self._running = RunningTurn(self._state, self._coverage, turn, agent, texts)
-        self._nursery.start_soon(self._running.run)
+        self._start(RunningTurn(self._state, self._coverage, turn, agent, texts))
+
+    def _start(self, turn: RunningTurn) -> None:
+        self._running = turn
+        self._nursery.start_soon(turn.run)
 
     async def _cancel(self, operation: Operation) -> None:
         assert operation.turn_id is not None

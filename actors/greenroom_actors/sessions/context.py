@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from greenroom_storage.committer import Committer
 from greenroom_storage.database import Database
@@ -11,9 +12,20 @@ from ..catalog import Catalog
 from ..options import Options
 from ..outputs.publications import Publications
 from ..processes.launcher import Launcher
+from .commands import Command
 
 Listener = Callable[[Session, Turn | None], None]
 """Told of each commit that changed a Session's summary, with the Turn if that changed. Must not block."""
+
+
+class Ask(Protocol):
+    async def __call__(self, session_id: str, command: Command, draft: Session | None = None) -> None: ...
+
+
+class Post:
+    """How one Session reaches another: `Registry.ask`, which is made after the context."""
+
+    ask: Ask
 
 
 @dataclass(frozen=True)
@@ -24,4 +36,5 @@ class Context:
     options: Options
     launcher: Launcher
     publications: Publications
+    post: Post = field(default_factory=Post)
     listeners: set[Listener] = field(default_factory=set)

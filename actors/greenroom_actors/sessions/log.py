@@ -14,7 +14,7 @@ from greenroom_storage.committer import Append, Committer, Step
 from greenroom_storage.errors import Unavailable
 from greenroom_storage.records import Record
 from greenroom_storage.records.events import Deltas, Entry, Event, PartType
-from greenroom_storage.records.sessions import Head
+from greenroom_storage.records.heads import Head
 from greenroom_storage.values import now_ms
 
 from ..supervision.signals import Signal

@@ -16,7 +16,7 @@ from greenroom_storage.records.sessions import Session
 
 from ..diagnostics import logger
 from ..supervision.mailbox import Mailbox
-from ..supervision.signals import Signal
+from ..supervision.signals import KeyedLock, Signal
 from ..supervision.supervisor import GaveUp, supervise
 from .actor import SessionActor
 from .commands import Command
@@ -49,6 +49,8 @@ class Registry:
         self._nursery: trio.Nursery | None = None
         self._changed = Signal()
         self._stopping = False
+        self.keys = KeyedLock()  # idempotency keys whose commands are under way
+        context.post.ask = self.ask
 
     @property
     def actor_count(self) -> int:
@@ -146,11 +148,14 @@ class Registry:
     async def _run_actor(self, slot: _Slot) -> None:
         draft, slot.draft = slot.draft, None
         context, feed = self._context, slot.feed
-        state = SessionState(context, feed, draft) if draft else await SessionState.claim(context, feed)
+        state = SessionState(context, feed, draft) if draft else await self._claim(feed)
         if state is None:
             slot.mailbox.refuse_all(session_not_found())
         else:
             await SessionActor(state, slot.mailbox, feed, slot.coverage).run()
+
+    async def _claim(self, feed: Feed) -> SessionState | None:
+        return await SessionState.load(self._context, feed, partial(heads.claim, session_id=feed.session_id))
 
     async def _quarantine(self, slot: _Slot, announced: bool) -> bool:
         """Rest a Session that keeps crashing. Its viewers are told once; returns whether they have been."""
@@ -160,7 +165,9 @@ class Registry:
         self._changed.notify()
         logger.error("session keeps crashing", session=slot.feed.session_id, retry_in=QUARANTINE)
         try:
-            state = None if announced else await SessionState.claim(self._context, slot.feed)
+            state = None if announced else await self._claim(slot.feed)
+            if state and state.active_turn:
+                state.interrupt_turn()
             if state and state.session.status != "deleted":
                 state.log.emit("session.failed", None, {"code": error.code, "message": error.message})
                 state.change_session()

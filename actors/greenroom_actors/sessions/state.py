@@ -9,11 +9,12 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
-from greenroom_storage.committer import Append
+from greenroom_storage.committer import Append, Step
 from greenroom_storage.drivers import Transaction
-from greenroom_storage.queries import heads, sessions, turns
+from greenroom_storage.queries import sessions, turns
 from greenroom_storage.records.events import Entry, Event
-from greenroom_storage.records.sessions import Action, ActionState, Head, Session, Turn, TurnStatus
+from greenroom_storage.records.heads import Head
+from greenroom_storage.records.sessions import Action, ActionState, Session, Turn, TurnStatus
 from greenroom_storage.values import now_ms
 
 from ..journal import owner
@@ -52,15 +53,10 @@ class SessionState:
         feed.advance(self.log.last_sequence, deleted=session.status == "deleted")
 
     @classmethod
-    async def claim(cls, context: Context, feed: Feed) -> "SessionState | None":
-        """Become the owner, and end the Turn that the last one left. None if there is no such Session."""
-        loaded = await context.database.write(_claim, feed.session_id)
-        if loaded is None:
-            return None
-        state = cls(context, feed, *loaded)
-        if state.active_turn:
-            state.interrupt_turn()
-        return state
+    async def load(cls, context: Context, feed: Feed, claim: Step) -> "SessionState | None":
+        """Become the owner by `claim`. None if there is no such Session. Its Turn may be unfinished."""
+        loaded = await context.database.write(_load, feed.session_id, claim)
+        return cls(context, feed, *loaded) if loaded else None
 
     @property
     def active_turn(self) -> Turn | None:
@@ -150,10 +146,10 @@ class SessionState:
                     listener(self.session, turn)
 
 
-async def _claim(
-    tx: Transaction, session_id: str
+async def _load(
+    tx: Transaction, session_id: str, claim: Step
 ) -> tuple[Session, Head, Turn | None, Action | None, owner.Hold | None] | None:
-    await heads.claim(tx, session_id)
+    await claim(tx)
     if (summary := await sessions.get(tx, "", session_id)) is None:
         return None
     action_id = summary.turn and summary.turn.action_id

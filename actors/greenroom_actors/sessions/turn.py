@@ -119,6 +119,10 @@ class RunningTurn:
         self.approvals.withdraw()
         self._scope.cancel()
 
+    def suspend(self) -> None:
+        """The node is stopping."""
+        self.stop()
+
     def _describe(self, error: BaseException) -> dict[str, str]:
         where = {"session": self.state.session.id, "turn": self.id, "agent": self.agent.id}
         if isinstance(error, GreenroomError):

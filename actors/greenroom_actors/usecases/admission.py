@@ -20,7 +20,6 @@ from ..sessions import commands
 from ..sessions.context import Context
 from ..sessions.lifecycle import session_not_found
 from ..sessions.registry import Registry
-from ..supervision.signals import KeyedLock
 from . import inputs
 from .gate import Gate, SessionView
 from .workspaces import Workspaces
@@ -46,7 +45,6 @@ class Admission:
         self._registry = registry
         self._gate = gate
         self._workspaces = workspaces
-        self._keys = KeyedLock()
 
     async def create(self, principal: Principal, key: str, new: NewSession) -> Admitted:
         inputs.check_key(key)
@@ -208,7 +206,7 @@ class Admission:
     ) -> Admitted:
         scope = (principal.tenant, principal.actor, type, key)
         digest = digest_of(msgspec.json.encode(content))
-        async with self._keys.hold(scope):
+        async with self._registry.keys.hold(scope):
             if earlier := await self._context.database.read(turns.find_operation, *scope):
                 if earlier.digest != digest:
                     raise Conflict(

@@ -3,7 +3,8 @@
 import msgspec
 
 from greenroom_storage.queries import sessions
-from greenroom_storage.records.sessions import Head, Session, Summary, Turn
+from greenroom_storage.records.heads import Head
+from greenroom_storage.records.sessions import Session, Summary, Turn
 
 from ..access.principal import ADMIN, Principal, can_operate
 from ..sessions.context import Context

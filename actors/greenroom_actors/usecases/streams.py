@@ -3,7 +3,7 @@
 import msgspec
 
 from greenroom_storage.queries import heads, sessions
-from greenroom_storage.records.sessions import Head
+from greenroom_storage.records.heads import Head
 
 from ..access.principal import Principal
 from ..access.rechecks import Rechecker, Watch

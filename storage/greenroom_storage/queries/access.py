@@ -4,7 +4,7 @@ from msgspec.structs import astuple
 
 from ..drivers import Transaction
 from ..records.access import Credential, CredentialKind, Grant
-from ..schema import CREDENTIALS, GRANTS
+from ..schema.access import CREDENTIALS, GRANTS
 
 # A credential with its parent and its key. None of the three may be revoked or expired at `$1`.
 _LINEAGE = "credentials c JOIN credentials p ON p.id = c.parent_id JOIN credentials k ON k.id = c.key_id"

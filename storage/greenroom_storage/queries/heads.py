@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import astuple
 
 from ..drivers import Transaction
-from ..records.sessions import Head
-from ..schema import FLOOR_CAN_RISE, HEADS, UNFINISHED
+from ..records.heads import Head
+from ..schema.heads import FLOOR_CAN_RISE, HEADS, UNFINISHED
 
 _MOVE = f"{HEADS.insert} ON CONFLICT (session_id) DO UPDATE SET " + ", ".join(
     f"{column} = excluded.{column}"

@@ -2,7 +2,7 @@
 
 from ..drivers import Transaction
 from ..records.items import Chunk, Item, Milestone
-from ..schema import CHUNKS, ITEMS, MILESTONES
+from ..schema.items import CHUNKS, ITEMS, MILESTONES
 from . import resources
 from .lookup import look_up
 

@@ -6,7 +6,7 @@ import msgspec
 
 from ..drivers import Transaction
 from ..records.journal import JournalHead, Revision, Snapshot
-from ..schema import JOURNAL, JOURNAL_HEADS, SNAPSHOTS
+from ..schema.journal import JOURNAL, JOURNAL_HEADS, SNAPSHOTS
 
 MAX_BYTES = 8 * 2**20
 

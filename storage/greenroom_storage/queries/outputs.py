@@ -2,7 +2,15 @@
 
 from ..drivers import Transaction
 from ..records.outputs import Artifact, ProducerOperation, Publication, Segment, StreamId, ToolResult, Usage
-from ..schema import ARTIFACTS, PRODUCER_OPERATIONS, PUBLICATIONS, SEGMENTS, TOOL_RESULTS, UNDELIVERED, USAGE
+from ..schema.outputs import (
+    ARTIFACTS,
+    PRODUCER_OPERATIONS,
+    PUBLICATIONS,
+    SEGMENTS,
+    TOOL_RESULTS,
+    UNDELIVERED,
+    USAGE,
+)
 
 
 async def publication(tx: Transaction, session_id: str, publication_id: str) -> Publication | None:

@@ -2,7 +2,7 @@
 
 from ..drivers import Transaction
 from ..records.resources import OwnerKind, Resource
-from ..schema import REFERENCES, RESOURCES
+from ..schema.resources import REFERENCES, RESOURCES
 from .lookup import look_up
 
 

@@ -7,7 +7,9 @@ import msgspec
 
 from ..drivers import Transaction
 from ..records.sessions import Summary
-from ..schema import HEADS, LISTED, SESSIONS, TABLES, TURNS, UNCOLLECTED
+from ..schema import TABLES
+from ..schema.heads import HEADS
+from ..schema.sessions import LISTED, SESSIONS, TURNS, UNCOLLECTED
 from ..table import Row
 
 ArchiveState = Literal["all", "unarchived", "archived"]

@@ -2,7 +2,7 @@
 
 from ..drivers import Transaction
 from ..records.sessions import Action, Operation, OperationType, Turn
-from ..schema import ACTIONS, OPERATIONS, TURNS
+from ..schema.sessions import ACTIONS, OPERATIONS, TURNS
 
 
 async def get(tx: Transaction, session_id: str, turn_id: str) -> Turn | None:

@@ -6,6 +6,7 @@ import msgspec
 
 from . import Record
 from .access import Role
+from .heads import Head
 
 SessionStatus = Literal["active", "closed", "archived", "deleted"]
 TurnStatus = Literal["running", "cancelling", "completed", "failed", "cancelled"]
@@ -51,18 +52,6 @@ class Session(Record, frozen=True):
 def audience_of(workspace_id: str | None, creator: str) -> str:
     """One indexable value for "everyone granted this Workspace" or "this actor alone"."""
     return f"actor:{creator}" if workspace_id is None else f"workspace:{workspace_id}"
-
-
-class Head(Record, frozen=True):
-    """Where a Session's event log and its projection stand, and who may move them."""
-
-    session_id: str
-    epoch: int
-    last_sequence: int = 0
-    covered_sequence: int = 0
-    projection_version: int = 1
-    replay_floor: int = 0
-    active_sequence: int | None = None  # `turn.accepted` of the unfinished Turn
 
 
 class Turn(Record, frozen=True):

@@ -1,0 +1,15 @@
+"""The row that every write to a Session locks first."""
+
+from . import Record
+
+
+class Head(Record, frozen=True):
+    """Where a Session's event log and its projection stand, and who may move them."""
+
+    session_id: str
+    epoch: int
+    last_sequence: int = 0
+    covered_sequence: int = 0
+    projection_version: int = 1
+    replay_floor: int = 0
+    active_sequence: int | None = None  # `turn.accepted` of the unfinished Turn

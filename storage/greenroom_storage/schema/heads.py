@@ -1,0 +1,18 @@
+"""Where each Session's log stands, and who owns it."""
+
+from ..records.heads import Head
+from ..table import Index, Table
+
+UNFINISHED = "active_sequence IS NOT NULL OR last_sequence > covered_sequence"
+FLOOR_CAN_RISE = (
+    "replay_floor < covered_sequence AND (active_sequence IS NULL OR replay_floor < active_sequence - 1)"
+)
+
+HEADS = Table(
+    "heads",
+    Head,
+    "session_id",
+    Index("heads_unfinished", "session_id", UNFINISHED),
+    Index("heads_floor_can_rise", "session_id", FLOOR_CAN_RISE),
+    append_only=True,
+)

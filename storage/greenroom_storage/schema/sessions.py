@@ -1,0 +1,32 @@
+"""Sessions, their Turns and their event logs."""
+
+from ..records.events import EventRow
+from ..records.sessions import Action, Operation, Session, Turn
+from ..table import Index, Table
+
+LISTED = "deleted_at IS NULL"
+UNCOLLECTED = "deleted_at IS NOT NULL AND collected = FALSE"
+
+SESSIONS = Table(
+    "sessions",
+    Session,
+    "id",
+    Index("sessions_by_tenant", "tenant, created_at, id", LISTED),
+    Index("sessions_by_audience", "tenant, audience, created_at, id", LISTED),
+    Index("sessions_uncollected", "deleted_at, id", UNCOLLECTED),
+)
+TURNS = Table(
+    "turns",
+    Turn,
+    "session_id, id",
+    Index("turns_by_admission", "session_id, accepted_sequence", unique=True),
+)
+OPERATIONS = Table(
+    "operations",
+    Operation,
+    "id",
+    Index("operations_by_key", "tenant, actor, type, idempotency_key", unique=True),
+    append_only=True,
+)
+ACTIONS = Table("actions", Action, "session_id, id", collected=True)
+EVENTS = Table("events", EventRow, "session_id, last_sequence", append_only=True, collected=True)
