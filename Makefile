@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 WEB_SHELL := $(shell find http/webshell/src http/webshell/scripts -type f ! -name openapi.d.ts) http/webshell/package-lock.json
 
-.PHONY: run test test-agents lint bench
+.PHONY: run test soak test-agents lint bench
 
 run: $(VENV)/.installed
 	@$(BIN)/greenroom serve $(ARGS)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto $(ARGS)
+
+soak: $(VENV)/.installed-dev
+	$(BIN)/pytest -m soak $(ARGS)
 
 test-agents: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.real_agents.install
