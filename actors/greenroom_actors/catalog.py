@@ -1,11 +1,15 @@
-"""The agents and Workspaces that the operator offers. Fixed while the server runs."""
+"""The agents and Workspaces that the operator offers."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from greenroom_storage.records.sessions import ApprovalMode
+import msgspec
+
+from greenroom_storage.errors import Unavailable
+from greenroom_storage.records.sessions import ApprovalMode, Session
 
 from .access.principal import Principal
 from .processes.policy import ProcessPolicy
@@ -20,7 +24,7 @@ Cancel arrives as Trio cancellation. Raise a `GreenroomError` to fail the Turn w
 message; any other exception fails it with a fixed text and goes to the server's log.
 """
 
-AgentKind = Literal["python", "acp", "shell"]
+AgentKind = Literal["python", "acp", "shell", "model"]
 
 
 @dataclass(frozen=True)
@@ -48,10 +52,53 @@ class Workspace:
     implicit: bool = False  # "the current directory", which may be another one at the next start
 
 
-@dataclass(frozen=True)
+class Offer(msgspec.Struct, frozen=True):
+    """What a node tells the others of its own catalog."""
+
+    agents: dict[str, dict[str, Any]]
+    workspaces: dict[str, dict[str, Any]]
+
+    def covers(self, session: Session) -> bool:
+        return session.agent_id in self.agents and session.workspace_id in (None, *self.workspaces)
+
+
 class Catalog:
-    agents: Mapping[str, Agent]
-    workspaces: Mapping[str, Workspace]
+    """This node's agents and Workspaces and, so that it can serve anything, those of the other nodes."""
+
+    def __init__(self, agents: Mapping[str, Agent], workspaces: Mapping[str, Workspace]) -> None:
+        self.agents = self.own_agents = agents
+        self.workspaces = self.own_workspaces = workspaces
+        self.offer = Offer(
+            {name: _terms(agent, "runner", "processes") for name, agent in agents.items()},
+            {name: _terms(workspace, "path", "implicit") for name, workspace in workspaces.items()},
+        )
+
+    def runs_here(self, session: Session) -> bool:
+        return self.offer.covers(session)
+
+    def learn(self, offers: Iterable[Offer]) -> None:
+        """Replace what is known of the other nodes. On a name that both have, our own settings hold."""
+        agents, workspaces = dict(self.own_agents), dict(self.own_workspaces)
+        for offer in offers:
+            for name, terms in offer.agents.items():
+                agents.setdefault(name, Agent(runner=_run_elsewhere, **terms))
+            for name, terms in offer.workspaces.items():
+                workspaces.setdefault(name, Workspace(path=Path(os.devnull), **terms))
+        self.agents, self.workspaces = agents, workspaces
+
+
+def _terms(entry: Agent | Workspace, *private: str) -> dict[str, Any]:
+    return {name: value for name, value in vars(entry).items() if name not in private}
+
+
+def offered_elsewhere() -> Unavailable:
+    return Unavailable(
+        "node_unavailable", "No running node has this Session's agent and Workspace. Try again shortly."
+    )
+
+
+async def _run_elsewhere(turn: "RunningTurn") -> None:
+    raise offered_elsewhere()
 
 
 def stricter(first: ApprovalMode, second: ApprovalMode) -> ApprovalMode:

@@ -22,6 +22,9 @@ class Options:
     blob_dir: Path
     private_paths: tuple[Path, ...] = ()  # hidden from sandboxes, like the data directory
     signed_mode: bool = False  # a signing key lets its holder act as any actor
+    shared: bool = False  # other nodes may use the database
+    lease: float = 10
+    seat: str = ""  # what this node has in common with its own earlier runs, and with no other node
     action_timeout: float = 24 * 3600
     idle_timeout: float = 60
     deletion_grace: float = 24 * 3600

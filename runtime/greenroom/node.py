@@ -102,6 +102,7 @@ def _options(settings: Settings) -> Options:
     return Options(
         data_dir=settings.data_dir,
         blob_dir=settings.blob_dir,
+        shared=sqlite_path(settings.database_url) is None,
         private_paths=tuple(private),
         signed_mode=settings.auth.signing_key is not None,
         action_timeout=sessions.approval_timeout,

@@ -79,7 +79,7 @@ class Log:
         self._steps.append(step)
         self._schedule()
 
-    def move_head(self, **fields: int | None) -> None:
+    def move_head(self, **fields: Any) -> None:
         self.head = replace(self.head, **fields)
         self._schedule()
 
@@ -120,7 +120,7 @@ class Log:
     def take(self) -> Append | None:
         if self._failure is not None:
             return None
-        self.head = replace(self.head, last_sequence=self.last_sequence)
+        self.head = replace(self.head, last_sequence=self.last_sequence, appends=self.head.appends + 1)
         append = Append(self.head, self._entries, self._records, self._steps, self.new, self._size)
         self._entries, self._records, self._steps, self._size = [], [], [], 0
         self._full_at = self.last_sequence + MAX_PENDING_EVENTS

@@ -26,6 +26,7 @@ class Transaction(Protocol):
 class Driver(Protocol):
     column_types: Mapping[type, str]
     list_tables: str
+    lock_schema: str  # keeps other nodes from creating the schema until the transaction ends; may be empty
 
     async def open(self) -> None:
         """Connect, as the only server on this database, or raise `SetupError`."""

@@ -56,6 +56,7 @@ class PostgresDriver:
         bytes: "BYTEA",
     }
     list_tables = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+    lock_schema = "SELECT pg_advisory_xact_lock(hashtext('greenroom schema'), hashtext(current_schema()))"
 
     def __init__(self, url: str) -> None:
         self._url = url

@@ -10,7 +10,8 @@ from ..schema.heads import FLOOR_CAN_RISE, HEADS, UNFINISHED
 
 _MOVE = f"{HEADS.insert} ON CONFLICT (session_id) DO UPDATE SET " + ", ".join(
     f"{column} = excluded.{column}"
-    for column in ("last_sequence", "covered_sequence", "projection_version", "active_sequence")
+    for column in HEADS.fields
+    if column not in ("session_id", "epoch", "owner", "replay_floor")
 )
 
 

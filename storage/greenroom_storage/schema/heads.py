@@ -3,7 +3,7 @@
 from ..records.heads import Head
 from ..table import Index, Table
 
-UNFINISHED = "active_sequence IS NOT NULL OR last_sequence > covered_sequence"
+UNFINISHED = "active_sequence IS NOT NULL OR last_sequence > covered_sequence OR queued"
 FLOOR_CAN_RISE = (
     "replay_floor < covered_sequence AND (active_sequence IS NULL OR replay_floor < active_sequence - 1)"
 )
