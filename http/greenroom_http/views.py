@@ -8,6 +8,7 @@ from greenroom_actors.catalog import Agent
 from greenroom_actors.projection.ids import input_item_id
 from greenroom_actors.projection.pager import WholeItem
 from greenroom_actors.sessions.approvals import INPUT_REVISION, POLICY_REVISION
+from greenroom_actors.sessions.usage import duration_of, tokens_of
 from greenroom_actors.usecases.gate import SessionView
 from greenroom_actors.usecases.reads import OperationView
 from greenroom_actors.usecases.workspaces import WorkspaceView
@@ -59,6 +60,7 @@ def public_turn(turn: Turn) -> public.Turn:
         input_item_id(turn.id),
         turn.status,
         turn.created_at // 1000,
+        public.Usage(**tokens_of(turn), duration_ms=duration_of(turn)),
         turn.completed_at and turn.completed_at // 1000,
         turn.error_code,
         turn.action_id,
@@ -71,13 +73,16 @@ def _shell_turn(turn: Turn) -> webshell.ShellTurn:
         turn.session_id,
         turn.status,
         turn.created_at,
+        webshell.ShellUsage(**tokens_of(turn), duration_ms=duration_of(turn)),
         turn.completed_at,
         turn.error_code,
         turn.action_id,
     )
 
 
-def _session(view: SessionView, environment: type, binding: type) -> Fields:
+def _session(
+    view: SessionView, environment: type, binding: type, usage: type, queue: type, fork_point: type
+) -> Fields:
     session, turn = view.session, view.turn
     return {
         "agent_id": session.agent_id,
@@ -88,6 +93,10 @@ def _session(view: SessionView, environment: type, binding: type) -> Fields:
         "plan_mode_supported": False,
         "environment": turn and turn.environment and environment(turn.environment, turn.environment_error),
         "workspace": session.workspace_id and binding(session.workspace_id, session.cwd_relative, 1, "ready"),
+        "usage": usage(**tokens_of(session), duration_ms=session.duration_ms),
+        "queue": queue(session.queue_length, session.queue_paused) if session.queue_length else None,
+        "forked_from": session.forked_session_id
+        and fork_point(session.forked_session_id, session.forked_turn_id),
     }
 
 
@@ -104,6 +113,7 @@ def _capabilities(view: SessionView) -> Fields:
         "rename": view.can_rename,
         "cancel": view.operates,
         "answer_actions": view.can_answer,
+        "fork": view.can_fork,
     }
 
 
@@ -128,7 +138,9 @@ def public_session(view: SessionView) -> public.Session:
         ),
         active_turn=latest if view.turn and not view.turn.finished else None,
         latest_turn=latest,
-        **_session(view, public.Environment, public.Binding),
+        **_session(
+            view, public.Environment, public.Binding, public.Usage, public.QueueState, public.ForkPoint
+        ),
     )
 
 
@@ -140,7 +152,14 @@ def shell_session(view: SessionView) -> webshell.ShellSession:
         last_sequence=view.head.last_sequence,
         capabilities=webshell.ShellCapabilities(**_capabilities(view)),
         active_turn=_shell_turn(view.turn) if view.turn else None,
-        **_session(view, webshell.ShellEnvironment, webshell.ShellBinding),
+        **_session(
+            view,
+            webshell.ShellEnvironment,
+            webshell.ShellBinding,
+            webshell.ShellUsage,
+            webshell.ShellQueueState,
+            webshell.ShellForkPoint,
+        ),
     )
 
 

@@ -23,6 +23,7 @@ class SessionView(msgspec.Struct, frozen=True):
     available: bool  # its Workspace is still offered, and its creator still operates there
     manages: bool  # may close, archive and delete
     failed: bool
+    can_fork: bool
 
     @property
     def can_rename(self) -> bool:
@@ -72,5 +73,6 @@ class Gate:
             uses_agent=agent is not None and agent.open_to(principal),
             available=available,
             manages=(created_it or principal.admin) and not principal.read_only,
+            can_fork=can_operate(role) and not principal.read_only and not principal.only_session,
             failed=self._registry.has_failed(session.id),
         )

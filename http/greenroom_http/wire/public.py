@@ -75,12 +75,23 @@ class WorkspacePage(Page, tag="list"):
     capabilities: WorkspaceCapabilities
 
 
+class Usage(Wire):
+    """Cached tokens are among the input tokens, and reasoning tokens among the output tokens."""
+
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    reasoning_tokens: int
+    duration_ms: int
+
+
 class Turn(Object, tag="agent.turn"):
     id: str
     session_id: str
     input_item_id: str
     status: TurnStatus
     created_at: int
+    usage: Usage
     completed_at: int | None = None
     error_code: str | None = None
     pending_action_id: str | None = None
@@ -118,6 +129,17 @@ class Capabilities(Wire):
     rename: bool
     cancel: bool
     answer_actions: bool
+    fork: bool
+
+
+class QueueState(Wire):
+    length: int
+    paused: bool
+
+
+class ForkPoint(Wire):
+    session_id: str
+    turn_id: str
 
 
 class Session(Object, tag="agent.session"):
@@ -135,11 +157,14 @@ class Session(Object, tag="agent.session"):
     approval_mode: ApprovalMode
     plan_mode: bool
     plan_mode_supported: bool
+    usage: Usage
     title: str | None = None
     active_turn: Turn | None = None
     latest_turn: Turn | None = None
     environment: Environment | None = None
     workspace: Binding | None = None
+    queue: QueueState | None = None  # while input waits
+    forked_from: ForkPoint | None = None
 
 
 class SessionPage(Page, tag="list"):
@@ -154,6 +179,19 @@ class Admission(Wire):
     operation_id: str
     admission_stage: AdmissionStage
     delivery_state: DeliveryState
+    queued: bool = False
+
+
+class QueuedInput(Object, tag="agent.queued_input"):
+    turn_id: str  # that it will have
+    actor: str
+    input: list[InputBlock]
+    created_at: int
+
+
+class Queue(Wire):
+    data: list[QueuedInput]
+    paused: bool
 
 
 class ActionResolution(Wire):
@@ -295,6 +333,12 @@ class CreateSession(Wire):
     model_id: str | None = None
 
 
+class ForkSession(Wire):
+    turn_id: Id | None = None  # by default, the latest that has ended
+    agent_id: Name | None = None
+    title: str | None = None
+
+
 class RenameSession(Wire):
     title: str
 
@@ -303,6 +347,7 @@ class PostEvent(Wire):
     type: Annotated[str, described(enum=[SUBMIT, CANCEL])]
     input: list[InputBlock] = field(default_factory=list)
     turn_id: Id | None = None
+    queue: bool = False
 
 
 class ActionResponse(Wire, forbid_unknown_fields=True):

@@ -76,11 +76,20 @@ class ShellWorkspacePage(ShellPage):
     capabilities: ShellWorkspaceCapabilities
 
 
+class ShellUsage(Camel):
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    reasoning_tokens: int
+    duration_ms: int
+
+
 class ShellTurn(Camel):
     turn_id: str
     session_id: str
     status: TurnStatus
     submitted_at: int
+    usage: ShellUsage
     completed_at: int | None = None
     error_code: str | None = None
     pending_action_id: str | None = None
@@ -110,6 +119,17 @@ class ShellCapabilities(Camel):
     rename: bool
     cancel: bool
     answer_actions: bool
+    fork: bool
+
+
+class ShellQueueState(Camel):
+    length: int
+    paused: bool
+
+
+class ShellForkPoint(Camel):
+    session_id: str
+    turn_id: str
 
 
 class ShellSession(Camel):
@@ -123,10 +143,13 @@ class ShellSession(Camel):
     approval_mode: ApprovalMode
     plan_mode: bool
     plan_mode_supported: bool
+    usage: ShellUsage
     title: str | None = None
     active_turn: ShellTurn | None = None  # the latest, in any status
     environment: ShellEnvironment | None = None
     workspace: ShellBinding | None = None
+    queue: ShellQueueState | None = None  # while input waits
+    forked_from: ShellForkPoint | None = None
 
 
 class ShellSessionPage(ShellPage):
@@ -141,6 +164,19 @@ class ShellAdmission(Camel):
     operation_id: str | None = None
     admission_stage: AdmissionStage | None = None
     delivery_state: DeliveryState | None = None
+    queued: bool = False
+
+
+class ShellQueuedInput(Camel):
+    turn_id: str  # that it will have
+    actor: str
+    input: list[InputBlock]
+    created_at: int
+
+
+class ShellQueue(Camel):
+    data: list[ShellQueuedInput]
+    paused: bool
 
 
 class ShellRenamed(Camel):
@@ -309,8 +345,19 @@ class ShellRename(ShellCommand):
     title: str
 
 
+class ShellFork(ShellCommand):
+    turn_id: Id | None = None  # by default, the latest that has ended
+    agent_id: Name | None = None
+    title: str | None = None
+
+
 class ShellSubmit(ShellCommand):
     input: list[InputBlock]
+    queue: bool = False
+
+
+class ShellWithdraw(ShellCommand):
+    turn_id: Id
 
 
 class ShellCancel(ShellCommand):

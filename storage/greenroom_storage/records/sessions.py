@@ -24,6 +24,9 @@ OperationType = Literal[
     "archive",
     "unarchive",
     "delete",
+    "fork",
+    "withdraw_input",
+    "resume_queue",
 ]
 
 
@@ -47,6 +50,16 @@ class Session(Record, frozen=True):
     agent_state: str | None = None  # the agent's own handle for resuming
     deleted_at: int | None = None
     collected: bool = False
+    forked_session_id: str | None = None  # where its history came from, which may be gone
+    forked_turn_id: str | None = None
+    queue_length: int = 0
+    queue_size: int = 0  # of all its input, as on a page
+    queue_paused: bool = False
+    duration_ms: int = 0  # this and the tokens add up its own Turns, not those of a Session it forked
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
 
 
 def audience_of(workspace_id: str | None, creator: str) -> str:
@@ -66,10 +79,27 @@ class Turn(Record, frozen=True):
     environment: EnvironmentState | None = None
     environment_error: str | None = None
     action_id: str | None = None  # the one Action that waits for an answer
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
 
     @property
     def finished(self) -> bool:
         return self.completed_at is not None
+
+
+class QueuedInput(Record, frozen=True):
+    """Input that waits to become the Turn `turn_id`."""
+
+    session_id: str
+    turn_id: str
+    sequence: int  # of the event that announced it
+    actor: str
+    key_id: str | None  # the key behind the sender's credential
+    created_at: int
+    size: int
+    texts: bytes  # JSON
 
 
 class Action(Record, frozen=True):
@@ -106,6 +136,7 @@ class Operation(Record, frozen=True):
     created_at: int
     turn_id: str | None = None
     action_id: str | None = None
+    may_wait: bool = False  # its input was sent with `queue`
 
 
 class Summary(msgspec.Struct, frozen=True):

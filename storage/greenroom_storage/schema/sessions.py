@@ -1,7 +1,7 @@
 """Sessions, their Turns and their event logs."""
 
 from ..records.events import EventRow
-from ..records.sessions import Action, Operation, Session, Turn
+from ..records.sessions import Action, Operation, QueuedInput, Session, Turn
 from ..table import Index, Table
 
 LISTED = "deleted_at IS NULL"
@@ -28,5 +28,6 @@ OPERATIONS = Table(
     Index("operations_by_key", "tenant, actor, type, idempotency_key", unique=True),
     append_only=True,
 )
+QUEUE = Table("queued_inputs", QueuedInput, "session_id, turn_id", append_only=True, collected=True)
 ACTIONS = Table("actions", Action, "session_id, id", collected=True)
 EVENTS = Table("events", EventRow, "session_id, last_sequence", append_only=True, collected=True)
