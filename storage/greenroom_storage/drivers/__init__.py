@@ -6,7 +6,7 @@ their own errors into `Unavailable`, `Exhausted` and `Corrupt`.
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
 from ..errors import Corrupt, Exhausted, Unavailable
 from ..table import Row
@@ -29,13 +29,33 @@ class Driver(Protocol):
     lock_schema: str  # keeps other nodes from creating the schema until the transaction ends; may be empty
 
     async def open(self) -> None:
-        """Connect, as the only server on this database, or raise `SetupError`."""
+        """Connect, or raise `SetupError`."""
 
     async def close(self) -> None:
         """Wait for running transactions, then disconnect. Safe after a failed `open`."""
 
     async def run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
         """Commit if `query` returns, and roll back if it raises."""
+
+
+@runtime_checkable
+class SharedDriver(Protocol):
+    """The driver of a database that several nodes can use at once."""
+
+    node_id: str  # names this node's connections
+    lease: float  # the database ends a transaction that this node leaves idle for so long
+
+    async def run_aside(self, query: Callable[[Transaction], Awaitable[T]]) -> T:
+        """Run a query on a connection of its own, so that it never waits behind the others."""
+
+    async def listen(self, on_payload: Callable[[str], None]) -> None:
+        """Have every node's payloads reach `on_payload`, until `notify` fails."""
+
+    async def notify(self, payloads: list[str]) -> None:
+        """Send payloads to every listening node, this one too. Call `listen` first."""
+
+    async def evict(self, node_id: str) -> None:
+        """End another node's connections, and so its transactions and locks."""
 
 
 def unavailable(cause: Exception) -> Unavailable:

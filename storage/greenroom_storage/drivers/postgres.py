@@ -1,25 +1,31 @@
-"""PostgreSQL through an asyncpg pool."""
+"""PostgreSQL through asyncpg: a pool, a connection for the lease, and one for notifications."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import asyncpg
 
 from ..errors import SetupError
 from ..table import Row
+from ..values import new_id
 from . import Mode, T, Transaction, constraint_violated, disk_full, unavailable
 
 POOL_SIZE = 8
 CONNECT_TIMEOUT = 10
 STATEMENT_TIMEOUT = 60
+ASIDE_TIMEOUT = 5  # also how long a connection that died without a word goes unnoticed
+CLOSE_TIMEOUT = 5
 
 _NOW = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)"
-_BEGIN = {"write": "BEGIN", "snapshot": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"}
+_BEGIN = {
+    "write": "BEGIN ISOLATION LEVEL READ COMMITTED",
+    "snapshot": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+}
 # Every query is written for an index. Left to its statistics, the planner scans tables that were small
 # when it last looked, and keeps that plan while they grow.
-_SETTINGS = {"application_name": "greenroom", "jit": "off"} | {
+_SETTINGS = {"jit": "off"} | {
     f"enable_{plan}": "off" for plan in ("seqscan", "bitmapscan", "hashjoin", "mergejoin", "sort")
 }
 _TRANSIENT = (
@@ -29,6 +35,9 @@ _TRANSIENT = (
     asyncpg.InsufficientResourcesError,
     asyncpg.TransactionRollbackError,
     asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
+    asyncpg.ReadOnlySQLTransactionError,  # a standby that is about to be promoted
 )
 
 
@@ -59,53 +68,51 @@ class PostgresDriver:
     lock_schema = "SELECT pg_advisory_xact_lock(hashtext('greenroom schema'), hashtext(current_schema()))"
 
     def __init__(self, url: str) -> None:
+        self.node_id = new_id("node")
+        self.lease: float = STATEMENT_TIMEOUT
         self._url = url
-        self._opened = AsyncExitStack()
+        self._pools: list[asyncpg.Pool[asyncpg.Record]] = []
+        self._listener: asyncpg.Connection[asyncpg.Record] | None = None
+        self._channel = ""
 
     async def open(self) -> None:
         try:
-            await self._lock_schema()
-            self._pool = await asyncpg.create_pool(
-                self._url,
-                min_size=2,
-                max_size=POOL_SIZE,
-                timeout=CONNECT_TIMEOUT,
-                command_timeout=STATEMENT_TIMEOUT,
-                reset=_keep_state,
-                server_settings=_SETTINGS,
-            )
-            self._opened.push_async_callback(self._pool.close)
+            self._pool = await self._open_pool(1, POOL_SIZE, STATEMENT_TIMEOUT)
+            self._aside = await self._open_pool(0, 1, ASIDE_TIMEOUT)
         except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
             raise SetupError(
                 "database_unusable", f"Cannot connect to PostgreSQL: {error}. Check the database URL."
             ) from error
 
-    async def _lock_schema(self) -> None:
-        # A starting server ends every unfinished Turn, so two of them would end each other's.
-        connection = await asyncpg.connect(self._url, timeout=CONNECT_TIMEOUT)
-        self._opened.push_async_callback(connection.close)
-        try:
-            # The wait covers a killed predecessor whose connection is still being torn down.
-            await connection.execute(
-                "SET lock_timeout = '2s'; SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5;"
-                "SELECT pg_advisory_lock(hashtext('greenroom'), hashtext(current_schema()))"
-            )
-        except asyncpg.LockNotAvailableError:
-            raise SetupError(
-                "database_in_use",
-                "Another Greenroom server is using this PostgreSQL database. Stop it, or choose another one.",
-            ) from None
+    async def _open_pool(self, least: int, most: int, timeout: float) -> "asyncpg.Pool[asyncpg.Record]":
+        pool = await asyncpg.create_pool(
+            self._url, min_size=least, max_size=most, reset=_keep_state, **self._connecting(timeout)
+        )
+        self._pools.append(pool)
+        return pool
+
+    def _connecting(self, timeout: float) -> dict[str, Any]:
+        return {
+            "timeout": min(timeout, CONNECT_TIMEOUT),
+            "command_timeout": timeout,
+            "server_settings": _SETTINGS | {"application_name": f"greenroom {self.node_id}"},
+        }
 
     async def close(self) -> None:
-        async with asyncio.timeout(STATEMENT_TIMEOUT):
-            await self._opened.aclose()
+        self._drop_listener()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CLOSE_TIMEOUT):
+                await asyncio.gather(*(pool.close() for pool in self._pools))
 
     async def run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
-        try:
+        with _named_errors():
             async with self._pool.acquire() as connection:
                 if mode == "read":
                     return await query(PostgresTransaction(connection))
-                await connection.execute(_BEGIN[mode])
+                begin = _BEGIN[mode]
+                if mode == "write":
+                    begin += f"; SET LOCAL idle_in_transaction_session_timeout = {self.lease * 1000:.0f}"
+                await connection.execute(begin)
                 try:
                     result = await query(PostgresTransaction(connection))
                 except BaseException:
@@ -113,9 +120,63 @@ class PostgresDriver:
                     raise
                 await connection.execute("COMMIT")
                 return result
-        except asyncpg.IntegrityConstraintViolationError as error:
-            raise constraint_violated(error) from error
-        except asyncpg.DiskFullError as error:
-            raise disk_full() from error
-        except _TRANSIENT as error:
-            raise unavailable(error) from error
+
+    async def run_aside(self, query: Callable[[Transaction], Awaitable[T]]) -> T:
+        with _named_errors():
+            async with self._aside.acquire(timeout=ASIDE_TIMEOUT) as connection:
+                try:
+                    return await query(PostgresTransaction(connection))
+                except TimeoutError:
+                    connection.terminate()
+                    raise
+
+    async def listen(self, on_payload: Callable[[str], None]) -> None:
+        self._drop_listener()
+        with self._dropping_listener():
+            self._listener = listener = await asyncpg.connect(self._url, **self._connecting(ASIDE_TIMEOUT))
+            await listener.execute("SET synchronous_commit = off")  # a hint is not worth a sync
+            self._channel = await listener.fetchval("SELECT 'greenroom_' || md5(current_schema())")
+            await listener.add_listener(self._channel, lambda _, __, ___, payload: on_payload(str(payload)))
+
+    async def notify(self, payloads: list[str]) -> None:
+        assert self._listener is not None
+        with self._dropping_listener():
+            await self._listener.execute(
+                "SELECT pg_notify($1, payload) FROM unnest(CAST($2 AS TEXT[])) AS payload",
+                self._channel,
+                payloads,
+            )
+
+    async def evict(self, node_id: str) -> None:
+        # The idle timeout misses a node that was stopped half-way through sending or receiving a statement.
+        sql = (
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+            " WHERE application_name = $1 AND usename = current_user"
+        )
+        await self.run_aside(lambda tx: tx.fetch(sql, f"greenroom {node_id}"))
+
+    @contextmanager
+    def _dropping_listener(self) -> Iterator[None]:
+        try:
+            with _named_errors():
+                yield
+        except BaseException:
+            self._drop_listener()
+            raise
+
+    def _drop_listener(self) -> None:
+        if self._listener is not None:
+            self._listener.terminate()
+            self._listener = None
+
+
+@contextmanager
+def _named_errors() -> Iterator[None]:
+    try:
+        yield
+    except asyncpg.IntegrityConstraintViolationError as error:
+        raise constraint_violated(error) from error
+    except asyncpg.DiskFullError as error:
+        raise disk_full() from error
+    except _TRANSIENT as error:
+        raise unavailable(error) from error
