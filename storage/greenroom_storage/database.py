@@ -12,12 +12,16 @@ from typing import Concatenate, ParamSpec, TypeVar
 import trio
 from msgspec.structs import astuple
 
+from . import admission
 from .bridge import Bridge, open_asyncio_loop
+from .dialects import Dialect
+from .dialects.postgres import Postgres
+from .dialects.sqlite import Sqlite
 from .drivers import Driver, Mode, Transaction
 from .errors import SetupError
 from .records import Record
 from .schema import TABLES
-from .schema.format import FORMAT, FORMAT_VERSION, Format
+from .schema.format import Store
 from .table import Row
 
 P = ParamSpec("P")
@@ -26,6 +30,8 @@ Query = Callable[Concatenate[Transaction, P], Awaitable[T]]
 
 
 class Database:
+    store: Store
+
     def __init__(self, driver: Driver, bridge: Bridge) -> None:
         self._driver = driver
         self._bridge = bridge
@@ -69,7 +75,7 @@ def sqlite_path(url: str) -> Path | None:
 @asynccontextmanager
 async def open_database(url: str) -> AsyncIterator[Database]:
     """Connect, and create the schema if the database is empty."""
-    driver = _driver_for(url)
+    driver, dialect = _driver_for(url)
     async with open_asyncio_loop("greenroom-database") as loop:
         bridge = Bridge(loop)
         trio.lowlevel.add_instrument(bridge)
@@ -77,7 +83,7 @@ async def open_database(url: str) -> AsyncIterator[Database]:
             database = Database(driver, bridge)
             with trio.CancelScope(shield=True):
                 await bridge.call(driver.open())
-            await database.write(_admit_schema, driver)
+            database.store = await database.write(admission.admit, driver, dialect)
             yield database
         finally:
             with trio.CancelScope(shield=True):
@@ -85,36 +91,14 @@ async def open_database(url: str) -> AsyncIterator[Database]:
             trio.lowlevel.remove_instrument(bridge)
 
 
-def _driver_for(url: str) -> Driver:
+def _driver_for(url: str) -> tuple[Driver, Dialect]:
     # Imported on demand, so that a start pays for one driver only.
     if path := sqlite_path(url):
         from .drivers.sqlite import SqliteDriver
 
-        return SqliteDriver(path)
+        return SqliteDriver(path), Sqlite()
     if url.startswith(("postgresql://", "postgres://")):
         from .drivers.postgres import PostgresDriver
 
-        return PostgresDriver(url)
+        return PostgresDriver(url), Postgres()
     raise SetupError("database_unusable", "The database URL must start with sqlite:/// or postgresql://.")
-
-
-async def _admit_schema(tx: Transaction, driver: Driver) -> None:
-    tables = {name for (name,) in await tx.fetch(driver.list_tables)}
-    if not tables:
-        for table in TABLES.values():
-            for statement in table.ddl(driver.column_types):
-                await tx.fetch(statement)
-        await save(tx, [Format(FORMAT_VERSION)])
-    elif FORMAT.name not in tables:
-        raise SetupError(
-            "database_foreign",
-            f"The database holds another program's tables, such as {min(tables)}. Choose an empty one.",
-        )
-    elif (found := FORMAT.first(await tx.fetch(FORMAT.select))) != Format(FORMAT_VERSION):
-        raise SetupError(
-            "database_format",
-            f"The database has format {found and found.version}, and this Greenroom reads format "
-            f"{FORMAT_VERSION}. Run the release that wrote it, or a later one.",
-        )
-    elif missing := {table.name for table in TABLES.values()} - tables:
-        raise SetupError("database_format", f"The database lacks the table {min(missing)}. Restore a backup.")

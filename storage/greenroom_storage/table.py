@@ -1,8 +1,9 @@
-"""Derives a table's DDL, its writes and its row decoding from a record type."""
+"""Derives a table's columns, its writes and its row decoding from a record type."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import inspect
@@ -10,6 +11,7 @@ from msgspec import inspect
 from .records import Record
 
 R = TypeVar("R", bound=Record)
+P = TypeVar("P")
 Row = tuple[Any, ...]
 
 _PYTHON_TYPES: dict[type[inspect.Type], type] = {
@@ -21,18 +23,52 @@ _PYTHON_TYPES: dict[type[inspect.Type], type] = {
 }
 
 
+class Column(NamedTuple):
+    name: str
+    type: type
+    nullable: bool
+    choices: tuple[str, ...]  # of a Literal
+
+
 @dataclass(frozen=True)
 class Index:
+    """On plain columns, each with an optional DESC."""
+
     name: str
     columns: str
     where: str = ""
     unique: bool = False
 
 
+@dataclass(frozen=True)
+class Check:
+    name: str
+    condition: str
+
+
+@dataclass(frozen=True)
+class GinIndex:
+    """PostgreSQL's alone, on one expression."""
+
+    name: str
+    expression: str
+    tuning: str
+
+
+@dataclass(frozen=True)
+class SqliteObject:
+    """A virtual table, with the suffixes of its shadow tables, or a trigger. It is made after its table."""
+
+    name: str
+    sql: str
+    shadows: tuple[str, ...] = ()
+
+
 class Table(Generic[R]):
     """Saving a record replaces the row with its key, unless the table is `append_only`.
 
     `collected` tables lose their rows of a deleted Session once its grace period is over.
+    `transient` tables speak of running processes, so a restored store empties them.
     """
 
     def __init__(
@@ -40,15 +76,17 @@ class Table(Generic[R]):
         name: str,
         record: type[R],
         key: str,
-        *indexes: Index,
+        *parts: Index | Check | GinIndex | SqliteObject,
         append_only: bool = False,
         collected: bool = False,
+        transient: bool = False,
     ) -> None:
         self.name = name
         self.record = record
         self.key = key
-        self.indexes = indexes
         self.collected = collected
+        self.transient = transient
+        self._parts = parts
         self.fields = record.__struct_fields__
         self.columns = ", ".join(self.fields)
         self.select = f"SELECT {self.columns} FROM {name}"
@@ -75,20 +113,28 @@ class Table(Generic[R]):
         some = f"SELECT {self.key} FROM {self.name} WHERE session_id = $1 AND {condition} LIMIT $2"
         return f"DELETE FROM {self.name} WHERE ({self.key}) IN ({some}) RETURNING {returning}"
 
-    def ddl(self, column_types: Mapping[type, str]) -> list[str]:
+    def parts(self, kind: type[P]) -> list[P]:
+        return [part for part in self._parts if isinstance(part, kind)]
+
+    @cached_property
+    def layout(self) -> list[Column]:
         info = inspect.type_info(self.record)
         assert isinstance(info, inspect.StructType)
-        columns = ", ".join(_column(field, column_types) for field in info.fields)
-        return [f"CREATE TABLE {self.name} ({columns}, PRIMARY KEY ({self.key}))"] + [
-            f"CREATE {'UNIQUE ' * index.unique}INDEX {index.name} ON {self.name} ({index.columns})"
-            + (f" WHERE {index.where}" if index.where else "")
-            for index in self.indexes
-        ]
+        return [_column(field) for field in info.fields]
+
+    @property
+    def checks(self) -> list[Check]:
+        """Those declared, and one for each Literal field."""
+        return [
+            Check(f"{self.name}_{name}_known", f"{name} IN ({', '.join(map(repr, choices))})")
+            for name, _, _, choices in self.layout
+            if choices
+        ] + self.parts(Check)
 
 
-def _column(field: inspect.Field, column_types: Mapping[type, str]) -> str:
-    kind, constraint = field.type, " NOT NULL"
+def _column(field: inspect.Field) -> Column:
+    kind = field.type
     if isinstance(kind, inspect.UnionType):
         (kind,) = (member for member in kind.types if not isinstance(member, inspect.NoneType))
-        constraint = ""
-    return f"{field.name} {column_types[_PYTHON_TYPES[type(kind)]]}{constraint}"
+    choices = sorted(map(str, kind.values)) if isinstance(kind, inspect.LiteralType) else []
+    return Column(field.name, _PYTHON_TYPES[type(kind)], kind is not field.type, tuple(choices))

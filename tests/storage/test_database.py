@@ -112,7 +112,7 @@ async def test_a_second_server_is_refused(database, database_url):
     ("change", "code"),
     [
         ("UPDATE greenroom_format SET version = 99", "database_format"),
-        ("DROP TABLE grants", "database_format"),
+        ("DROP TABLE grants", "schema_drift"),
         ("DROP TABLE greenroom_format", "database_foreign"),
     ],
 )

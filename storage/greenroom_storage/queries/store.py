@@ -1,0 +1,45 @@
+"""The store's identity, and what a restore does to it."""
+
+from msgspec.structs import astuple
+
+from ..drivers import Transaction
+from ..errors import SetupError
+from ..schema import TABLES
+from ..schema.format import STORE, Store
+from ..values import new_id
+
+MARK_RESTORED = f"UPDATE {STORE.name} SET origin = 'backup'"
+
+
+async def get(tx: Transaction) -> Store:
+    if len(stores := STORE.decode(await tx.fetch(STORE.select))) != 1:
+        raise SetupError("database_format", f"The table {STORE.name} must have one row. Restore a backup.")
+    return stores[0]
+
+
+async def create(tx: Transaction, origin_query: str) -> Store:
+    [(origin,)] = await tx.fetch(origin_query)
+    store_id = new_id("store")
+    return await _save(tx, Store(store_id, store_id, origin))
+
+
+async def mark_restored(tx: Transaction) -> None:
+    """The next start takes the store for a restored one."""
+    await tx.fetch(MARK_RESTORED)
+
+
+async def take_up(tx: Transaction, origin_query: str) -> Store:
+    """At a start. A store that is not where it last started is a copy, and its original may have gone on."""
+    store, [(origin,)] = await get(tx), await tx.fetch(origin_query)
+    if store.origin == origin:
+        return store
+    for table in TABLES.values():
+        if table.transient:
+            await tx.fetch(f"DELETE FROM {table.name}")
+    [(now,)] = await tx.fetch("SELECT {now}")
+    return await _save(tx, Store(store.lineage, new_id("store"), origin, now))
+
+
+async def _save(tx: Transaction, store: Store) -> Store:
+    await tx.fetch(STORE.save, *astuple(store))
+    return store
