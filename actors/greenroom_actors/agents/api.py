@@ -10,6 +10,7 @@ from greenroom_storage.values import new_id
 from ..sessions.history import History
 from ..sessions.tool_calls import Diff, ToolCall, ToolStatus
 from ..sessions.turn import RunningTurn
+from ..sessions.usage import Tokens
 from .commands import CommandResult as CommandResult
 from .commands import run_command
 
@@ -94,6 +95,17 @@ class Turn:
         )
         index = await self._call(self._running.ask, call, choices)
         return None if index is None else choices[index]
+
+    async def add_usage(
+        self, input_tokens: int, output_tokens: int, *, cached_tokens: int = 0, reasoning_tokens: int = 0
+    ) -> None:
+        """Count a model call. Cached tokens are among the input's, reasoning tokens among the output's."""
+        await self._call(
+            self._add_usage, Tokens(input_tokens, output_tokens, cached_tokens, reasoning_tokens)
+        )
+
+    async def _add_usage(self, tokens: Tokens) -> None:
+        self._running.add_usage(tokens)
 
     # Every method goes through this or `_write`, which is all that an asyncio agent's Turn changes.
     def _call(self, method: Callable[..., Awaitable[T]], *args: Any) -> Awaitable[T]:

@@ -22,6 +22,7 @@ from ..projection.ids import input_item_id
 from .context import Context
 from .feed import Batch, Feed
 from .log import Log
+from .usage import Tokens, duration_of, ending_data
 
 INTERRUPTED = {
     "code": "turn_interrupted",
@@ -81,6 +82,19 @@ class SessionState:
         self.log.save(self.turn)
         return self.turn
 
+    def add_usage(self, tokens: Tokens) -> None:
+        assert self.active_turn is not None
+        self.change_turn(**tokens.added_to(self.active_turn))
+        self.change_session(**tokens.added_to(self.session))
+
+    def change_queue(self, data: dict[str, str], *, paused: bool, length: int = 0, size: int = 0) -> int:
+        """Announce a change that adds `length` and `size`; returns its sequence."""
+        length, size = self.session.queue_length + length, self.session.queue_size + size
+        paused = paused and length > 0
+        self.change_session(queue_length=length, queue_size=size, queue_paused=paused)
+        self.log.move_head(queued=length > 0 and not paused)
+        return self.log.announce("queue.updated", {**data, "length": length, "paused": paused})
+
     def begin_turn(self, turn_id: str, actor: str, texts: list[str]) -> Turn:
         blocks = [{"type": "text", "text": text} for text in texts]
         data = {"turnId": turn_id, "itemId": input_item_id(turn_id), "input": blocks}
@@ -100,12 +114,14 @@ class SessionState:
         if self.action:
             self.close_action("cancelled")
         turn = self.change_turn(status=status, completed_at=now_ms(), error_code=data.get("code"))
-        self.log.emit(f"turn.{status}", turn.id, data)
+        self.log.emit(f"turn.{status}", turn.id, data | ending_data(turn))
         self.log.move_head(active_sequence=None)
         if hold := self.journal_hold:
             self.journal_hold = None
             self.log.run_step(lambda tx: owner.release(tx, hold, turn.id, status))
-        self.change_session()
+        self.change_session(duration_ms=self.session.duration_ms + duration_of(turn))
+        if status != "completed" and self.log.head.queued:
+            self.change_queue({"change": "paused", "reason": f"turn_{status}"}, paused=True)
 
     def interrupt_turn(self) -> None:
         self.end_turn("failed", INTERRUPTED)

@@ -28,6 +28,7 @@ from .history import History, Messages, read_messages
 from .materializer import Coverage
 from .state import SessionState
 from .tool_calls import OUTPUT_LIMIT, ToolCall, event_data, label
+from .usage import Tokens
 
 MAX_DELTA = 32 * 2**10  # characters; longer text becomes several deltas
 MAX_MESSAGE = 2048
@@ -232,6 +233,12 @@ class RunningTurn:
     def notify(self, code: str, message: str) -> None:
         """Tell viewers something that is not the agent's own text."""
         self.emit("agent.notice", {"code": code, "message": message})
+
+    def add_usage(self, tokens: Tokens) -> None:
+        """Count a model call towards this Turn and its Session."""
+        if not self._open:
+            raise turn_ended()
+        self.state.add_usage(tokens)
 
     def set_environment(self, environment: EnvironmentState, error_code: str | None = None) -> None:
         self.emit(_ENVIRONMENT_EVENTS[environment], {"code": error_code} if error_code else {})
