@@ -1,6 +1,10 @@
 """The private journal: the truth about what an agent may do next."""
 
+from typing import Literal
+
 from . import Record
+
+RecoveryBlock = Literal["BLOCKED_RESOURCE", "BLOCKED_WORKSPACE", "BLOCKED_EXECUTION"]
 
 
 class JournalHead(Record, frozen=True):
@@ -23,6 +27,9 @@ class JournalHead(Record, frozen=True):
     activation_event_epoch: int | None = None
     activation_expires_at: int | None = None
     activation_revision: int | None = None  # the stamp: the cache holds only if this equals `revision`
+    recovery_block: RecoveryBlock | None = None  # a writer found that it cannot go on safely
+    recovery_detail_code: str | None = None
+    barred: Literal["frozen", "retired"] | None = None  # why nobody may write
 
 
 class Revision(Record, frozen=True):
