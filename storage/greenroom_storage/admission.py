@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from .dialects import Dialect, Name, Objects
-from .drivers import Driver, Transaction
+from .drivers import Driver, SharedDriver, Transaction
 from .errors import SetupError
 from .queries import store
 from .schema import TABLES
@@ -72,8 +72,8 @@ async def require_match(tx: Transaction, driver: Driver, dialect: Dialect) -> bo
 
 
 async def admit(tx: Transaction, driver: Driver, dialect: Dialect) -> Store:
-    if lock := getattr(driver, "lock_schema", ""):
-        await tx.fetch(lock)  # nodes that start together create the schema once
+    if isinstance(driver, SharedDriver):
+        await tx.fetch(driver.lock_schema)  # nodes that start together create the schema once
     if await require_match(tx, driver, dialect):
         return await store.take_up(tx, dialect.origin)
     for table in TABLES.values():

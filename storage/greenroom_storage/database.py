@@ -17,8 +17,9 @@ from .bridge import Bridge, open_asyncio_loop
 from .dialects import Dialect
 from .dialects.postgres import Postgres
 from .dialects.sqlite import Sqlite
-from .drivers import Driver, Mode, Transaction
+from .drivers import Driver, Mode, SharedDriver, Transaction
 from .errors import SetupError
+from .link import Link
 from .records import Record
 from .schema import TABLES
 from .schema.format import Store
@@ -35,6 +36,7 @@ class Database:
     def __init__(self, driver: Driver, bridge: Bridge) -> None:
         self._driver = driver
         self._bridge = bridge
+        self.link = Link(driver, bridge) if isinstance(driver, SharedDriver) else None
 
     async def read(self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Each statement sees the latest commit."""

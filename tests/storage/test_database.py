@@ -103,7 +103,8 @@ async def refusal_to_open(url):
     return raised.value.code
 
 
-async def test_a_second_server_is_refused(database, database_url):
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+async def test_a_second_server_on_sqlite_is_refused(database, database_url):
     assert await refusal_to_open(database_url) == "database_in_use"
     await database.write(save, [grant("a")])
 
