@@ -97,6 +97,7 @@ def _session(
         "queue": queue(session.queue_length, session.queue_paused) if session.queue_length else None,
         "forked_from": session.forked_session_id
         and fork_point(session.forked_session_id, session.forked_turn_id),
+        "parent_session_id": session.parent_id,
     }
 
 

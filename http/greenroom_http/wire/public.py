@@ -44,7 +44,7 @@ class Page(Object, tag="list"):
 
 class Agent(Object, tag="agent"):
     id: str
-    kind: Literal["python", "acp", "shell"]
+    kind: Literal["python", "acp", "shell", "model"]
     approval_mode: ApprovalMode
     asks_approval: bool  # false if it cannot be made to ask before it acts
 
@@ -165,6 +165,7 @@ class Session(Object, tag="agent.session"):
     workspace: Binding | None = None
     queue: QueueState | None = None  # while input waits
     forked_from: ForkPoint | None = None
+    parent_session_id: str | None = None  # if an agent started it as its child
 
 
 class SessionPage(Page, tag="list"):

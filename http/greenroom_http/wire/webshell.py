@@ -45,7 +45,7 @@ class ShellPage(Camel):
 
 class ShellAgent(Camel):
     agent_id: str
-    kind: Literal["python", "acp", "shell"]
+    kind: Literal["python", "acp", "shell", "model"]
     approval_mode: ApprovalMode
     asks_approval: bool
 
@@ -150,6 +150,7 @@ class ShellSession(Camel):
     workspace: ShellBinding | None = None
     queue: ShellQueueState | None = None  # while input waits
     forked_from: ShellForkPoint | None = None
+    parent_session_id: str | None = None  # if an agent started it as its child
 
 
 class ShellSessionPage(ShellPage):
