@@ -10,6 +10,7 @@ from . import upkeep
 from .access.credentials import Credentials
 from .access.rechecks import Rechecker
 from .catalog import Catalog
+from .cluster.service import Cluster
 from .journal.service import Journal
 from .options import Options
 from .outputs.courier import Courier
@@ -36,8 +37,14 @@ class Core:
         launcher = Launcher(options, folders, self.credentials.others_can_sign_in)
         self.blobs = Blobs(options.blob_dir, options.keep_free_bytes)
         publications = Publications(database, self.blobs, options.quotas)
+        committer = Committer(database, patience=options.lease if database.link else 0)
         self.context = context = Context(
-            database, Committer(database), catalog, options, launcher, publications
+            database,
+            committer,
+            catalog,
+            options,
+            launcher,
+            publications,
         )
         self.registry = Registry(context)
         self.gate = Gate(context, self.registry)
@@ -50,14 +57,23 @@ class Core:
         self.downloads = Downloads(database, self.blobs, options)
         self.artifacts = Artifacts(context, self.gate, self.downloads)
         context.listeners.add(self.downloads.void_deleted)
+        link = database.link
+        self.cluster = link and Cluster(link, context, self.registry, self.rechecker, self.session_list)
 
     async def start(self, supervisor: Supervisor) -> None:
         """Each child may rely on those started before it, since they stop after it."""
         database, options = self.context.database, self.context.options
         supervisor.start("committer", self.context.committer.run)
         supervisor.start("rechecker", self.rechecker.run)
+        if self.cluster:
+            await self.cluster.join(supervisor)
         supervisor.start("sessions", self.registry.run, stop=self.registry.stop)
-        await self.registry.recover()
+        await self.registry.wait_running()
+        if self.cluster:
+            await self.cluster.take_abandoned()
+            supervisor.start("take-over", self.cluster.take_over)
+        else:
+            await self.registry.recover()
         supervisor.start("courier", Courier(database, self.context.publications, self.registry).run)
         supervisor.start("download rechecker", self.downloads.rechecker.run)
         supervisor.start("download timeouts", self.downloads.time_out_stalled, stop=self.downloads.stop)

@@ -1,6 +1,7 @@
 """What a server leaves in its data directory, so that commands on the same machine can find it."""
 
 import fcntl
+import itertools
 import os
 import tempfile
 import tomllib
@@ -11,6 +12,7 @@ from pathlib import Path
 import platformdirs
 
 from greenroom_storage.errors import SetupError
+from greenroom_storage.values import new_id
 
 _KEY_FILE = "admin.key"
 _URL_FILE = "server.url"
@@ -59,6 +61,22 @@ def announce_url(data_dir: Path, url: str) -> Iterator[None]:
         print(url, file=file, flush=True)
         os.replace(file.name, data_dir / _URL_FILE)
         yield
+
+
+@contextmanager
+def take_seat(data_dir: Path) -> Iterator[str]:
+    """A name that this server keeps across restarts. Holding its file shows that the last run is over."""
+    for number in itertools.count():
+        with open(data_dir / f"seat.{number}", "a+", opener=_private) as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:  # another node shares the data directory
+                continue
+            if not file.tell():
+                print(new_id("seat"), file=file, flush=True)
+            file.seek(0)
+            yield file.read().strip()
+            return
 
 
 def read_url(data_dir: Path) -> str | None:

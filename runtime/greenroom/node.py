@@ -54,7 +54,8 @@ async def open_node(
         addresses = [listener.socket.getsockname()[:2] for listener in listeners]
         url = _local_url(*addresses[0])
 
-        core = Core(database, catalog, _options(settings))
+        seat = stack.enter_context(local.take_seat(settings.data_dir)) if database.link else ""
+        core = Core(database, catalog, _options(settings, seat))
         exposed = settings.public_url or not all(ipaddress.ip_address(ip).is_loopback for ip, _ in addresses)
         admin, key = await _admit_administrator(core, settings, exposed=bool(exposed))
         if settings.internal.key == key:
@@ -94,7 +95,7 @@ def _local_url(address: str, port: int) -> str:
     return f"http://{authority({'0.0.0.0': '127.0.0.1', '::': '::1'}.get(address, address), port)}"
 
 
-def _options(settings: Settings) -> Options:
+def _options(settings: Settings, seat: str) -> Options:
     events, sessions, artifacts = settings.events, settings.sessions, settings.artifacts
     private = [settings.blob_dir, *([settings.config] if settings.config else [])]
     if file := sqlite_path(settings.database_url):
@@ -103,6 +104,8 @@ def _options(settings: Settings) -> Options:
         data_dir=settings.data_dir,
         blob_dir=settings.blob_dir,
         shared=sqlite_path(settings.database_url) is None,
+        lease=settings.cluster.lease,
+        seat=seat,
         private_paths=tuple(private),
         signed_mode=settings.auth.signing_key is not None,
         action_timeout=sessions.approval_timeout,
@@ -139,7 +142,7 @@ async def _admit_administrator(core: Core, settings: Settings, *, exposed: bool)
         if exposed and len(key) < MIN_EXPOSED_KEY:
             message = f"On a network, GREENROOM_API_KEY needs at least {MIN_EXPOSED_KEY} characters."
             raise SetupError("invalid_config", message)
-        if admin := await core.credentials.adopt_startup_key(key):
+        if admin := await core.credentials.adopt_startup_key(key, given=True):
             if local.read_key(settings.data_dir) != key:
                 local.forget_key(settings.data_dir)  # it has just been replaced
             return admin, key
@@ -147,7 +150,7 @@ async def _admit_administrator(core: Core, settings: Settings, *, exposed: bool)
             "invalid_config", "GREENROOM_API_KEY was revoked, or is another actor's. Set a new one."
         )
     key = local.read_key(settings.data_dir)
-    while key is None or (admin := await core.credentials.adopt_startup_key(key)) is None:
+    while key is None or (admin := await core.credentials.adopt_startup_key(key, given=False)) is None:
         key = new_secret("key")
         local.write_key(settings.data_dir, key)
     return admin, key

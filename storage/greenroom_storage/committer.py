@@ -2,10 +2,13 @@
 
 The committer starts at once when idle and never waits for a batch to fill. It asks each
 writer for its append at the last moment, so whatever arrived during one commit is in the next.
+
+A connection can break during a commit. The heads then tell what landed, and only the rest is sent again.
 """
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from time import monotonic
 from typing import NoReturn, Protocol
 
 import msgspec
@@ -13,7 +16,7 @@ import trio
 
 from .database import Database, save
 from .drivers import Transaction
-from .errors import Conflict, Unavailable
+from .errors import Unavailable
 from .queries import events, heads
 from .records import Record
 from .records.events import Entry
@@ -21,6 +24,8 @@ from .records.heads import Head
 
 MAX_APPENDS = 512
 MAX_BYTES = 16 * 2**20
+RETRY_PAUSE = 0.1
+FENCED = "session_fenced"
 
 Step = Callable[[Transaction], Awaitable[object]]
 
@@ -45,8 +50,11 @@ class Writer(Protocol):
 
 
 class Committer:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, patience: float = 0) -> None:
+        """An outage that is shorter than `patience` seconds only delays the appends."""
         self._database = database
+        self._patience = patience
+        self.on_commit: Callable[[float], None] = lambda seconds: None
         self._ready: deque[Writer] = deque()
         self._wakeup = trio.Event()
         self.commits = 0
@@ -73,25 +81,36 @@ class Committer:
                 batch.append((writer, append))
         return batch
 
-    async def _commit(self, batch: list[tuple[Writer, Append]]) -> None:
+    async def _commit(self, batch: list[tuple[Writer, Append]], *, unsure: bool = False) -> None:
         errors: Sequence[Exception | None]
-        try:
-            errors = await self._database.write(_write, [append for _, append in batch])
-            self.commits += 1
-        except Exception as error:
-            # Halving finds the append at fault. After an outage the outcome is unknown, so no retry.
-            if len(batch) > 1 and not isinstance(error, Unavailable):
-                await self._commit(batch[: len(batch) // 2])
-                await self._commit(batch[len(batch) // 2 :])
-                return
-            errors = [error] * len(batch)
+        started = monotonic()
+        while True:
+            try:
+                errors = await self._database.write(_write, [append for _, append in batch], unsure)
+                self.commits += 1
+                self.on_commit(monotonic() - started)
+            except Unavailable as error:
+                if monotonic() - started < self._patience:
+                    unsure = True
+                    await trio.sleep(RETRY_PAUSE)
+                    continue
+                errors = [error] * len(batch)
+            except Exception as error:
+                if len(batch) > 1:  # halving finds the append at fault
+                    await self._commit(batch[: len(batch) // 2], unsure=unsure)
+                    await self._commit(batch[len(batch) // 2 :], unsure=unsure)
+                    return
+                errors = [error]
+            break
         for (writer, append), outcome in zip(batch, errors, strict=True):
             writer.settle(append, outcome)
 
 
-async def _write(tx: Transaction, appends: list[Append]) -> list[Exception | None]:
+async def _write(tx: Transaction, appends: list[Append], unsure: bool) -> list[Exception | None]:
     existing = [append.head.session_id for append in appends if not append.new]
     epochs = await heads.lock_epochs(tx, existing) if existing else {}
+    # Read under those locks, which an earlier attempt holds until its outcome is settled.
+    stored = await heads.by_ids(tx, [append.head.session_id for append in appends]) if unsure else {}
     errors: list[Exception | None] = []
     records: list[Record] = []
     moved: list[Head] = []
@@ -99,9 +118,15 @@ async def _write(tx: Transaction, appends: list[Append]) -> list[Exception | Non
     for append in appends:
         head = append.head
         if not append.new and epochs.get(head.session_id) != head.epoch:
-            errors.append(Conflict("session_fenced", "A newer owner has taken over this Session."))
+            errors.append(Unavailable(FENCED, "The Session has a new owner. Send the request again."))
             continue
         errors.append(None)
+        found = stored.get(head.session_id)
+        if found and (found.epoch, found.appends) == (
+            head.epoch,
+            head.appends,
+        ):
+            continue
         if append.new:
             records.append(head)
         else:

@@ -1,9 +1,13 @@
 """Records the SQL that a node sends, on either driver."""
 
+import re
 from contextlib import contextmanager
 
 from greenroom_storage.drivers.postgres import PostgresTransaction
 from greenroom_storage.drivers.sqlite import SqliteTransaction
+
+# A node on PostgreSQL renews its lease and looks for work on a timer, whatever a test is doing.
+_CLUSTER = re.compile(r"^WITH renewed|^SELECT \(SELECT id FROM nodes.* IS NULL$")
 
 
 @contextmanager
@@ -18,7 +22,8 @@ def ledger(monkeypatch):
         run = getattr(transaction, name)
 
         async def recorded(self, sql, *args):
-            statements.append((sql, args if name == "fetch" else args[0]))
+            if not _CLUSTER.search(sql):
+                statements.append((sql, args if name == "fetch" else args[0]))
             return await run(self, sql, *args)
 
         patch.setattr(transaction, name, recorded)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import pwd
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -28,8 +29,23 @@ def free_port():
 
 
 class Cluster:
-    def __init__(self, port):
-        self.port = port
+    def __init__(self, command, identity):
+        self.port = free_port()
+        self._command = [*command, "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        self._identity = identity
+
+    def start(self):
+        self._server = subprocess.Popen(self._command, stderr=subprocess.DEVNULL, **self._identity)
+        while True:
+            try:
+                return self.execute("SELECT 1")
+            except (OSError, asyncpg.CannotConnectNowError):
+                assert self._server.poll() is None, "PostgreSQL did not start"
+                time.sleep(0.05)
+
+    def crash(self):
+        self._server.send_signal(signal.SIGQUIT)
+        self._server.wait()
 
     def url(self, database="postgres"):
         return f"postgresql://greenroom@127.0.0.1:{self.port}/{database}"
@@ -76,23 +92,9 @@ def running_cluster(binaries, *, fsync=False):
             "--no-locale",
         ]
         subprocess.run([*initdb, "--no-sync"], check=True, stdout=subprocess.DEVNULL, **identity)
-        cluster = Cluster(free_port())
-        options = ["-h", "127.0.0.1", "-p", str(cluster.port), "-k", "", "-c", f"fsync={fsync}"]
-        server = subprocess.Popen(
-            [binaries / "postgres", "-D", folder, *options], stderr=subprocess.DEVNULL, **identity
-        )
+        cluster = Cluster([binaries / "postgres", "-D", folder, "-c", f"fsync={fsync}"], identity)
+        cluster.start()
         try:
-            _wait_ready(cluster, server)
             yield cluster
         finally:
-            server.send_signal(3)  # immediate shutdown
-            server.wait()
-
-
-def _wait_ready(cluster, server):
-    while True:
-        try:
-            return cluster.execute("SELECT 1")
-        except (OSError, asyncpg.CannotConnectNowError):
-            assert server.poll() is None, "PostgreSQL did not start"
-            time.sleep(0.05)
+            cluster.crash()

@@ -28,6 +28,7 @@ from .rechecks import Rechecker
 LINK_LIFETIME = 15 * 60
 SIGN_IN_LIFETIME = 30 * 24 * 3600
 CACHE_SIZE = 10_000
+STARTUP_LABEL = "start-up key"
 
 
 class Issued(msgspec.Struct, frozen=True):
@@ -65,7 +66,7 @@ class Credentials:
         self._database = database
         self._options = options
         self._rechecker = rechecker
-        self._cache: dict[str, tuple[Credential, float]] = {}
+        self._cache: dict[str, tuple[Credential, float, int]] = {}
 
     async def authenticate(self, secret: str, *, ticket_for: str | None = None) -> Principal:
         """Who holds `secret`: a bearer secret, or else a ticket for the path `ticket_for`."""
@@ -78,22 +79,31 @@ class Credentials:
         return Principal(found.tenant, found.actor, found)
 
     async def _find(self, digest: str) -> Credential | None:
-        cache, window_end = self._cache, self._rechecker.window_end()
-        cached, fresh_until = cache.get(digest, (None, 0.0))
-        if cached and trio.current_time() < fresh_until and (cached.expires_at or math.inf) > now_ms():
+        cache, window_end, changes = self._cache, self._rechecker.window_end(), self._rechecker.changes
+        cached, fresh_until, as_of = cache.get(digest, (None, 0.0, 0))
+        fresh = as_of == changes and trio.current_time() < fresh_until
+        if cached and fresh and (cached.expires_at or math.inf) > now_ms():
             return cached
         found = await self._database.read(access.credential, now_ms(), digest)
         if len(cache) >= CACHE_SIZE:
             cache.clear()
         if found:
-            # A revocation replaces the cache, so a read that it overtook lands in the discarded one.
-            cache[digest] = (found, window_end)
+            cache[digest] = (
+                found,
+                window_end,
+                changes,
+            )  # as of before the read, which a revocation may overtake
         return found
 
-    async def adopt_startup_key(self, secret: str) -> Principal | None:
-        """Make `secret` the administrator's key, in place of the last start's. None if it cannot be."""
-        key = _key(secret, *ADMIN, label="start-up key", startup=True)
-        found = await self._database.write(access.replace_startup_key, key)
+    async def adopt_startup_key(self, secret: str, *, given: bool) -> Principal | None:
+        """Make `secret` the administrator's key, in place of the last start's. None if it cannot be.
+
+        A key that the operator has `given` is the whole cluster's. One that a node made is that node's.
+        """
+        seat = "" if given else self._options.seat
+        key = _key(secret, *ADMIN, label=f"{STARTUP_LABEL} {seat}".strip(), startup=True)
+        replaced = [STARTUP_LABEL, key.label] if seat else []
+        found = await self._database.write(access.replace_startup_key, key, replaced)
         if found is None or found.kind != "key" or (found.tenant, found.actor) != ADMIN:
             return None
         return Principal(*ADMIN, found)
@@ -120,7 +130,6 @@ class Credentials:
         if principal.credential is None or principal.credential.id != credential_id:
             principal.require_admin_key()
         revoked = await self._database.write(access.revoke, now_ms(), credential_id)
-        self._cache = {}
         self._rechecker.hurry()
         if revoked is None:
             raise NotFound("key_not_found", "No living key has that id. `greenroom keys list` shows the ids.")

@@ -37,6 +37,8 @@ class Rechecker:
         self._watches: set[Watch] = set()
         self._watched = Signal()
         self._hurried = trio.Event()
+        self.changes = 0
+        self.on_change: Callable[[], None] = lambda: None
         self.every_delivery = window == 0
 
     @contextmanager
@@ -52,8 +54,11 @@ class Rechecker:
         """Until when, on Trio's clock, a check that starts now holds."""
         return _next_multiple(self._window) if self._window else trio.current_time()
 
-    def hurry(self) -> None:
-        """Recheck now: something was just revoked."""
+    def hurry(self, *, changed_here: bool = True) -> None:
+        """Recheck now, and trust nothing remembered: a credential or a grant has just changed."""
+        self.changes += 1
+        if changed_here:
+            self.on_change()
         if self._watches:
             self._hurried.set()
 

@@ -68,6 +68,7 @@ class Feed:
         self.deleted = False
         self.followers: set[Follower] = set()
         self.tail_size = 0
+        self.on_publish: Callable[[str], None] | None = None
         self._database = database
         self._tail: deque[Batch] = deque()
 
@@ -81,6 +82,8 @@ class Feed:
                 follower.wake()
 
     def publish(self, batch: Batch, *, deleted: bool) -> None:
+        if self.on_publish:
+            self.on_publish(self.session_id)
         if batch.after != self.last_sequence:
             self.advance(batch.last_sequence, deleted=deleted)
             return

@@ -39,6 +39,7 @@ class Log:
         self._size = 0
         self._full_at = self.last_sequence + MAX_PENDING_EVENTS
         self._part: Deltas | None = None  # the last entry, if the next delta could continue its Part
+        self._interrupted: tuple[int, Deltas | None] = (0, None)  # the last announcement, and its Part
         self.scheduled = self.full = False
         self._taken = self._durable = 0  # appends so far
         self._progress = Signal()
@@ -57,6 +58,17 @@ class Log:
         self._schedule()
         return self.last_sequence
 
+    def announce(self, type: str, data: dict[str, Any]) -> int:
+        """Queue an event of the Session that may fall in mid-word, so the next delta continues its Part."""
+        part = self._part or self._part_before(self.last_sequence + 1)
+        self._interrupted = (self.emit(type, None, data), part)
+        return self.last_sequence
+
+    def _part_before(self, sequence: int) -> Deltas | None:
+        """The Part that only announcements separate from the event `sequence`."""
+        announced, part = self._interrupted
+        return part if announced == sequence - 1 else None
+
     def emit_delta(self, turn_id: str, part_type: PartType, text: str) -> None:
         self.last_sequence += 1
         self._size += len(text)
@@ -64,7 +76,8 @@ class Log:
         if part is not None and self._entries:
             part.texts.append(text)
         else:
-            part_sequence = self.last_sequence if part is None else part.part_sequence
+            part = part or self._part_before(self.last_sequence)
+            part_sequence = part.part_sequence if part and part.part_type == part_type else self.last_sequence
             self._part = Deltas(self.last_sequence, now_ms(), part_type, turn_id, part_sequence, [text])
             self._entries.append(self._part)
             self._schedule()

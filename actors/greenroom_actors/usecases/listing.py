@@ -10,7 +10,7 @@ from greenroom_storage.errors import Invalid
 from greenroom_storage.queries import access, sessions
 from greenroom_storage.queries.sessions import ArchiveState, Listing
 from greenroom_storage.records.access import Grant
-from greenroom_storage.records.sessions import Session, Summary, Turn, audience_of
+from greenroom_storage.records.sessions import Session, Summary, audience_of
 from greenroom_storage.values import MAX_INTEGER
 
 from ..access.principal import Principal
@@ -35,6 +35,21 @@ class SessionList:
         self._context = context
         self._gate = gate
         self._workspaces = workspaces
+        self._followers: set[Callable[[Session | None], None]] = set()
+        context.listeners.add(lambda session, _: self.notice(session))
+
+    @property
+    def followed(self) -> bool:
+        return bool(self._followers)
+
+    def notice(self, session: Session) -> None:
+        for follower in self._followers:
+            follower(session)
+
+    def reload(self) -> None:
+        """Anything may have changed."""
+        for follower in self._followers:
+            follower(None)
 
     async def page(
         self,
@@ -61,19 +76,22 @@ class SessionList:
         dirty: set[str] = set()
         reload, woken = True, Signal()
 
-        def on_session(session: Session, turn: Turn | None) -> None:
+        def on_session(session: Session | None) -> None:
+            nonlocal reload
+            if session is None:
+                reload = True
+                woken.notify()
+                return
             may_concern = session.workspace_id or session.creator == principal.actor or principal.admin
             if session.tenant == principal.tenant and may_concern and len(dirty) <= MAX_CHANGES:
                 dirty.add(session.id)
                 woken.notify()
 
         def on_grant(grant: Grant) -> None:
-            nonlocal reload
             if (grant.tenant, grant.actor) == (principal.tenant, principal.actor):
-                reload = True
-                woken.notify()
+                on_session(None)
 
-        self._context.listeners.add(on_session)
+        self._followers.add(on_session)
         self._workspaces.grant_listeners.add(on_grant)
         try:
             while True:
@@ -87,7 +105,7 @@ class SessionList:
                 elif change := await self._describe(principal, session_ids):
                     await send(change)
         finally:
-            self._context.listeners.discard(on_session)
+            self._followers.discard(on_session)
             self._workspaces.grant_listeners.discard(on_grant)
 
     async def _describe(self, principal: Principal, session_ids: list[str]) -> ListChange | None:

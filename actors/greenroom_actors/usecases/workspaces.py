@@ -75,11 +75,11 @@ class Workspaces:
             raise NotFound(
                 "grant_not_found", f"{actor!r} of tenant {tenant!r} has no role on {workspace_id!r}."
             )
-        self._rechecker.hurry()
         self._announce(grant)
         return grant
 
     def _announce(self, grant: Grant) -> None:
+        self._rechecker.hurry()
         for listener in self.grant_listeners:
             listener(grant)
 

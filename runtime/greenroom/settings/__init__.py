@@ -3,7 +3,7 @@
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -54,6 +54,10 @@ class ArtifactSettings(Section):
     max_concurrent_reads: int = Field(default=Options.max_concurrent_reads, ge=1)
 
 
+class ClusterSettings(Section):
+    lease: Annotated[Period, Field(ge=0.5, le=3600)] = Options.lease
+
+
 class InternalSettings(Section):
     key: str | None = Field(default=None, min_length=32, pattern=r"^[!-~]+$", repr=False)
 
@@ -72,6 +76,7 @@ class Settings(Section):
     events: EventSettings = EventSettings()
     sessions: SessionSettings = SessionSettings()
     artifacts: ArtifactSettings = ArtifactSettings()
+    cluster: ClusterSettings = ClusterSettings()
     internal: InternalSettings = InternalSettings()
     acp: AcpSettings = AcpSettings()
     agents: dict[Name, AgentSettings] = Field(default_factory=dict)

@@ -34,10 +34,14 @@ async def others_can_sign_in(tx: Transaction, now: int, tenant: str, actor: str)
     return bool(rows)
 
 
-async def replace_startup_key(tx: Transaction, key: Credential) -> Credential | None:
-    """End the previous start-up key, unless it is this one. None if this one has been revoked."""
+async def replace_startup_key(tx: Transaction, key: Credential, labels: list[str]) -> Credential | None:
+    """End the other start-up keys, or only those with `labels`. None if this one has been revoked."""
     await tx.fetch(
-        "DELETE FROM credentials WHERE startup AND digest <> $1 AND revoked_at IS NULL", key.digest
+        "DELETE FROM credentials WHERE kind = 'key' AND startup AND digest <> $1 AND revoked_at IS NULL"
+        " AND ($2 OR label = ANY($3))",
+        key.digest,
+        not labels,
+        labels,
     )
     await tx.execute_many(f"{CREDENTIALS.insert} ON CONFLICT DO NOTHING", [astuple(key)])
     return await credential(tx, key.created_at, key.digest)

@@ -10,7 +10,7 @@ from ..records.events import Entry, EventRow, entries_between
 MAX_ROWS = 256
 MAX_BYTES = 2**20
 
-_decode = msgspec.json.Decoder(list[Entry]).decode
+decode = msgspec.json.Decoder(list[Entry]).decode
 
 # The inner selects look at sizes alone, so a read never loads a body that it will not return.
 _READ = f"""
@@ -34,5 +34,5 @@ def to_row(session_id: str, entries: Sequence[Entry]) -> EventRow:
 async def read(tx: Transaction, session_id: str, after: int, limit: int) -> tuple[list[Entry], int]:
     """Up to `limit` events past `after`, fewer if they are large, and the replay floor (0 without events)."""
     rows = await tx.fetch(_READ, session_id, after, after + limit, min(limit, MAX_ROWS))
-    entries = (entry for _, body in rows for entry in _decode(body))
+    entries = (entry for _, body in rows for entry in decode(body))
     return entries_between(entries, after, after + limit), rows[0][0] if rows else 0

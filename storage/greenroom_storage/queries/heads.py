@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from msgspec.structs import astuple
 
 from ..drivers import Transaction
+from ..errors import Unavailable
 from ..records.heads import Head
 from ..schema.heads import FLOOR_CAN_RISE, HEADS, UNFINISHED
+
+MOVED = "session_moved"
 
 _MOVE = f"{HEADS.insert} ON CONFLICT (session_id) DO UPDATE SET " + ", ".join(
     f"{column} = excluded.{column}"
@@ -19,9 +22,31 @@ async def get(tx: Transaction, session_id: str) -> Head:
     return HEADS.decode(await tx.fetch(f"{HEADS.select} WHERE session_id = $1", session_id))[0]
 
 
-async def claim(tx: Transaction, session_id: str) -> None:
-    """Start a new epoch, which fences every earlier owner."""
-    await tx.fetch("UPDATE heads SET epoch = epoch + 1 WHERE session_id = $1", session_id)
+async def by_ids(tx: Transaction, session_ids: list[str]) -> dict[str, Head]:
+    found = HEADS.decode(await tx.fetch(f"{HEADS.select} WHERE session_id = ANY($1)", session_ids))
+    return {head.session_id: head for head in found}
+
+
+async def claim(tx: Transaction, session_id: str, node_id: str | None = None) -> None:
+    """Start a new epoch, which fences every earlier owner. A node must wait out another node's lease."""
+    # OFFSET keeps PostgreSQL from making a join, which it would not redo after a rival's claim.
+    claimed = await tx.fetch(
+        "UPDATE heads SET epoch = epoch + 1, owner = $2 WHERE session_id = $1 AND NOT EXISTS"
+        " (SELECT 1 FROM nodes WHERE id = heads.owner AND id <> $2 AND lease_until > {now} LIMIT 1 OFFSET 0)"
+        " RETURNING 1",
+        session_id,
+        node_id,
+    )
+    if not claimed and await by_ids(tx, [session_id]):
+        raise session_moved()
+
+
+def session_moved() -> Unavailable:
+    return Unavailable(MOVED, "The Session has moved to another node. Send the request again.")
+
+
+async def release(tx: Transaction, session_id: str, node_id: str) -> None:
+    await tx.fetch("UPDATE heads SET owner = NULL WHERE session_id = $1 AND owner = $2", session_id, node_id)
 
 
 async def abandon_projection(tx: Transaction, session_id: str) -> None:

@@ -1,0 +1,13 @@
+"""What nodes know of each other. Empty on SQLite, which has one node."""
+
+from ..records.cluster import Letter, Node
+from ..table import Index, Table
+
+NODES = Table("nodes", Node, "id")
+INBOX = Table(
+    "inbox",
+    Letter,
+    "id",
+    Index("inbox_by_recipient", "recipient, expires_at"),
+    Index("inbox_by_expiry", "expires_at"),
+)

@@ -1,0 +1,193 @@
+"""Whichever node a request reaches, the answer is the same."""
+
+import pytest
+import trio
+
+from greenroom_storage.queries import heads
+from tests.support.agents import echo, script
+from tests.support.api import ENDINGS, SESSIONS, eventually, ok, refusal, text_of
+from tests.support.ledger import ledger
+
+from .conftest import acquainted
+
+
+async def owner_of(node, session):
+    return (await node.database.read(heads.get, session)).owner
+
+
+async def test_a_non_owner_passes_on_commands_and_verdicts(pair):
+    a, b = pair
+    session = await a.api.create("scripted")
+    async with b.api.follow(session) as stream:
+        turn = ok(await b.api.submit(session, script(["count", 3000], "hang")), 202)["turn_id"]
+        assert refusal(await b.api.submit(session, script())) == (409, "turn_active")
+        await stream.until("item.output_text.delta")
+        ok(await b.api.cancel(session, turn), 202)
+        assert (await stream.until())["type"] == "turn.cancelled"
+    assert stream.events == await a.api.events(session)
+    assert await b.api.items(session) == await a.api.items(session)
+    assert await owner_of(b, session) == a.cluster.membership.node_id
+    assert await a.database.read(lambda tx: tx.fetch("SELECT id FROM inbox")) == []
+
+
+async def test_an_approval_is_answered_and_its_output_read_through_another_node(pair):
+    a, b = pair
+    session = await a.api.create("scripted", workspace="app")
+    async with b.api.follow(session) as stream:
+        ok(await a.api.submit(session, script(["run", "echo from a"])), 202)
+        ok(await b.api.answer(await b.api.pending_action(session), "allow"))
+        assert (await stream.until())["type"] == "turn.completed"
+    artifacts = (await b.api.read(f"{session}/artifacts"))["data"]
+    contents = [await b.api.get(f"{SESSIONS}/{session}/artifacts/{x['id']}/content") for x in artifacts]
+    assert b"from a\n" in [response.content for response in contents]
+
+
+async def test_a_command_for_an_unowned_session_makes_that_node_its_owner(node):
+    async with node("a", sessions={"idle_timeout": 0.05}) as a, node("b") as b:
+        await acquainted(a, b)
+        session = await a.api.create()
+
+        async def released():
+            return await owner_of(b, session) is None
+
+        await eventually(released)
+        async with a.api.follow(session) as stream:
+            assert text_of(await b.api.turn(session, "hi")) == "You said: hi"
+            await stream.until()
+        assert await owner_of(b, session) == b.cluster.membership.node_id
+        assert stream.events == await b.api.events(session)
+
+
+async def test_many_viewers_on_a_non_owner_share_one_read(pair, monkeypatch):
+    a, b = pair
+    session = await a.api.create()
+    streams = []
+
+    async def watch(task_status):
+        async with b.api.follow(session) as stream:
+            await stream.until("session.created")
+            task_status.started()
+            await stream.until()
+            streams.append(stream)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(40):
+            await nursery.start(watch)
+        with ledger(monkeypatch) as statements:
+            ok(await a.api.submit(session, "hi"), 202)
+            await eventually(lambda: len(streams) == 40)
+    assert {text_of(stream.events) for stream in streams} == {"You said: hi"}
+    assert len([sql for sql, _ in statements if "FROM events" in sql]) < 10
+
+
+async def test_one_key_sent_to_both_nodes_at_once_does_its_work_once(pair):
+    async def both(send):
+        responses = []
+
+        async def one(api):
+            responses.append(ok(await send(api), 202))
+
+        async with trio.open_nursery() as nursery:
+            for running in pair:
+                nursery.start_soon(one, running.api)
+        return responses
+
+    a, _ = pair
+    for round in range(8):
+        body = {"agent_id": "echo"}
+        first, second = await both(lambda api: api.command("POST", SESSIONS, body, f"c{round}"))  # noqa: B023
+        assert (session := first["id"]) == second["id"]
+        first, second = await both(lambda api: api.submit(session, "hi", f"s{round}"))  # noqa: B023
+        assert first["turn_id"] == second["turn_id"]
+        async with a.api.follow(session) as stream:
+            assert (await stream.until())["type"] == "turn.completed"
+    assert len(await a.api.pages(SESSIONS)) == 8
+
+
+@pytest.mark.parametrize("rounds", [15, pytest.param(500, marks=pytest.mark.soak)])
+async def test_a_cancel_through_another_node_races_completion_to_one_ending(pair, rounds):
+    a, b = pair
+    session = await a.api.create("scripted")
+    async with b.api.follow(session) as stream:
+        endings = {}
+        for round in range(rounds):
+            turn = ok(await a.api.submit(session, script(["count", round % 15, 0.002])), 202)["turn_id"]
+            ok(await b.api.cancel(session, turn), 202)
+            endings[turn] = (await stream.until())["type"]
+    events = await a.api.events(session)
+    for turn, ending in endings.items():
+        own = [event["type"] for event in events if event.get("turn_id") == turn]
+        assert [type for type in own if type in ENDINGS] == [ending] == own[-1:]
+        assert f"turn.{(await b.api.read(f'{session}/turns/{turn}'))['status']}" == ending
+
+
+@pytest.mark.parametrize("what", ["key", "grant"])
+async def test_a_revocation_on_one_node_ends_streams_on_the_other(node, what):
+    never = {"events": {"read_grant_recheck_interval": 3600}}  # so only the hint can do it
+    async with node("a", **never) as a, node("b", **never) as b:
+        await acquainted(a, b)
+        session = await a.api.create(workspace="app")
+        issued = await a.actor("guest", role="operator")
+        guest = await b.client(issued.key)
+        async with guest.follow(session) as stream:
+            await stream.until("session.created")
+            if what == "key":
+                ok(await a.api.delete(f"/v1/admin/keys/{issued.key_id}"))
+            else:
+                ok(await a.api.delete("/v1/agents/workspaces/app/grants", params={"actor": "guest"}))
+            await stream.until_closed()
+        assert (await guest.submit(session, "hi")).status_code == {"key": 401, "grant": 404}[what]
+
+
+async def test_without_hints_everything_still_arrives(node, monkeypatch):
+    quick = {"cluster": {"lease": 2}, "events": {"read_grant_recheck_interval": 0.2}}
+    async with node("a", **quick) as a, node("b", **quick) as b:
+        await acquainted(a, b)
+        for running in a, b:
+            monkeypatch.setattr(running.cluster.hints, "handlers", {"missed": lambda _: None})
+        session = await a.api.create(workspace="app")
+        issued = await a.actor("guest", role="operator")
+        async with (await b.client(issued.key)).follow(session) as stream:
+            await stream.until("session.created")
+            ok(await b.api.submit(session, "hi"), 202)
+            await stream.until()
+            ok(await a.api.delete(f"/v1/admin/keys/{issued.key_id}"))
+            await stream.until_closed()
+        assert text_of(stream.events) == "You said: hi"
+
+
+async def test_a_node_serves_an_agent_and_a_workspace_that_only_another_has(node, tmp_path):
+    (tmp_path / "special/src").mkdir(parents=True)
+    offers = {"agents": {"special": echo}, "workspaces": {"special": {"path": tmp_path / "special"}}}
+    async with node("b") as b:
+        async with node("a", **offers) as a:
+            await acquainted(a, b)
+            body = {"agent_id": "special", "workspace": {"workspace_id": "special", "cwd_relative": "none"}}
+            assert refusal(await b.api.command("POST", SESSIONS, body)) == (400, "invalid_cwd")
+            session = await b.api.create("special", workspace="special")
+            assert text_of(await b.api.turn(session, "hi")) == "You said: hi"
+            assert await owner_of(b, session) == a.cluster.membership.node_id
+        await eventually(lambda: b.cluster.membership.away)
+        assert refusal(await b.api.submit(session, "anyone?")) == (503, "node_unavailable")
+        async with node("a", **offers) as a:
+            await acquainted(a, b)
+            assert text_of(await b.api.turn(session, "back")) == "You said: back"
+
+
+async def test_nodes_that_start_together_create_the_schema_once_and_keep_their_own_keys(node):
+    nodes, done = [], trio.Event()
+
+    async def run(name):
+        async with node(name, api_key=None) as running:
+            nodes.append(running)
+            await done.wait()
+
+    async with trio.open_nursery() as nursery:
+        for name in "abc":
+            nursery.start_soon(run, name)
+        await eventually(lambda: len(nodes) == 3)
+        await acquainted(*nodes)
+        for running in nodes:
+            await running.api.create(text="hi")
+        assert len(await nodes[0].api.pages(SESSIONS)) == 3
+        done.set()
