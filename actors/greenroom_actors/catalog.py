@@ -37,6 +37,9 @@ class Agent:
     admin_only: bool = False
     asks: bool = True  # False if it cannot be made to ask before it acts
     processes: ProcessPolicy = field(default_factory=ProcessPolicy)
+    resumable: bool = False  # its Turns outlive the server, and are entered again at their checkpoint
+    model: str | None = None
+    endpoint_digest: str | None = None  # of where the model is served
 
     def open_to(self, principal: Principal) -> bool:
         if self.admin_only:

@@ -78,8 +78,10 @@ class Hints:
 
     def _receive(self, payload: str) -> None:
         sender, *words = payload.split(" ")
-        if sender != self._link.node_id:
-            for word in words:
+        try:
+            for word in words if sender != self._link.node_id else ():
                 kind, _, subject = word.partition(":")
                 if handler := self.handlers.get(cast(Kind, kind)):
                     handler(subject)
+        except Exception:  # outside any task, so it would end Trio itself
+            logger.exception("cannot act on a hint")

@@ -85,8 +85,8 @@ class Inbox:
             raise getattr(errors, refusal.kind, Unavailable)(refusal.code, refusal.message, **refusal.details)
 
     def notice_verdict(self, letter_id: str) -> None:
-        if answered := self._awaited.get(letter_id):
-            answered.set()
+        if letter_id in self._awaited:
+            self._awaited[letter_id].set()
 
     def notice_letter(self, recipient: str) -> None:
         if recipient == self._membership.node_id:

@@ -1,6 +1,7 @@
 """What the node lends to every Session actor."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -13,6 +14,7 @@ from ..options import Options
 from ..outputs.publications import Publications
 from ..processes.launcher import Launcher
 from .commands import Command
+from .feed import Feed
 
 Listener = Callable[[Session, Turn | None], None]
 """Told of each commit that changed a Session's summary, with the Turn if that changed. Must not block."""
@@ -23,9 +25,10 @@ class Ask(Protocol):
 
 
 class Post:
-    """How one Session reaches another: `Registry.ask`, which is made after the context."""
+    """How one Session reaches another: through the registry, which is made after the context."""
 
     ask: Ask
+    feed: Callable[[str], AbstractContextManager[Feed]]
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,10 @@ class Log:
             self._schedule()
         self.full = self.last_sequence >= self._full_at or self._size >= MAX_PENDING_SIZE
 
+    def end_part(self) -> None:
+        """Have the next delta start a Part, so that it can be withdrawn without the ones before."""
+        self._part, self._interrupted = None, (0, None)
+
     def save(self, *records: Record) -> None:
         self._records += records
         self._schedule()

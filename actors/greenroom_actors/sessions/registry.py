@@ -71,7 +71,7 @@ class Registry:
         self._node_id = context.database.link.node_id if context.database.link else None
         self.route: Ask = self.ask_here
         self.on_events: Callable[[str], None] = lambda session_id: None
-        context.post.ask = self.ask
+        context.post.ask, context.post.feed = self.ask, self.feed
 
     @property
     def actor_count(self) -> int:

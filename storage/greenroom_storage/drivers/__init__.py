@@ -25,7 +25,6 @@ class Transaction(Protocol):
 
 class Driver(Protocol):
     column_types: Mapping[type, str]
-    list_tables: str
     lock_schema: str  # keeps other nodes from creating the schema until the transaction ends; may be empty
 
     async def open(self) -> None:

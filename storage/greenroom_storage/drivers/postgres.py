@@ -64,7 +64,6 @@ class PostgresDriver:
         bool: "BOOLEAN",
         bytes: "BYTEA",
     }
-    list_tables = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
     lock_schema = "SELECT pg_advisory_xact_lock(hashtext('greenroom schema'), hashtext(current_schema()))"
 
     def __init__(self, url: str) -> None:
@@ -77,16 +76,17 @@ class PostgresDriver:
 
     async def open(self) -> None:
         try:
-            self._pool = await self._open_pool(1, POOL_SIZE, STATEMENT_TIMEOUT)
-            self._aside = await self._open_pool(0, 1, ASIDE_TIMEOUT)
+            self._pool = await self._open_pool(POOL_SIZE, STATEMENT_TIMEOUT)
+            self._aside = await self._open_pool(1, ASIDE_TIMEOUT)
+            await self._pool.execute("SELECT 1")
         except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
             raise SetupError(
                 "database_unusable", f"Cannot connect to PostgreSQL: {error}. Check the database URL."
             ) from error
 
-    async def _open_pool(self, least: int, most: int, timeout: float) -> "asyncpg.Pool[asyncpg.Record]":
+    async def _open_pool(self, size: int, timeout: float) -> "asyncpg.Pool[asyncpg.Record]":
         pool = await asyncpg.create_pool(
-            self._url, min_size=least, max_size=most, reset=_keep_state, **self._connecting(timeout)
+            self._url, min_size=0, max_size=size, reset=_keep_state, **self._connecting(timeout)
         )
         self._pools.append(pool)
         return pool
