@@ -38,12 +38,16 @@ class Streams:
     def viewer_count(self) -> int:
         return len(self._viewers)
 
-    async def subscribe(self, principal: Principal, session_id: str, after: int) -> Subscription:
+    async def subscribe(
+        self, principal: Principal, session_id: str, after: int, store_id: str | None = None
+    ) -> Subscription:
+        """`store_id` says where the cursor came from. After a restore, it may count other events."""
         view = await self._gate.open(principal, session_id)
-        check_event_cursor(view, after)
-        return Subscription(
-            principal, session_id, view.session.workspace_id, after, after < view.head.replay_floor
-        )
+        foreign = after > 0 and store_id not in (None, self._database.store.id)
+        if not foreign:
+            check_event_cursor(view, after)
+        expired = foreign or after < view.head.replay_floor
+        return Subscription(principal, session_id, view.session.workspace_id, after, expired)
 
     async def follow(self, subscription: Subscription, encoder: Encoder, sink: Sink) -> Ending:
         """Write events to `sink` until the stream ends, and say why it did."""

@@ -15,6 +15,7 @@ import anyio.to_thread
 import httpx
 import msgspec
 
+from greenroom_http.wire.store import STORE_HEADER
 from greenroom_storage.errors import GreenroomError
 from greenroom_storage.values import clean_json
 
@@ -46,6 +47,7 @@ class Transport(ABC):
         self.patience = options.get("patience", PATIENCE)
         self._on_outage = options.get("on_outage", lambda error: None)
         self._reached = self._in_outage = False
+        self.store_id: str | None = None  # of the latest answer
 
     async def request(
         self,
@@ -94,6 +96,7 @@ class Transport(ABC):
             try:
                 if response.status_code not in PASSING:
                     self.reached()
+                self.store_id = response.headers.get(STORE_HEADER, self.store_id)
                 if not response.is_success:
                     raise ApiError.from_body(address.url, response.status_code, await self._read(response))
                 yield response
