@@ -15,7 +15,7 @@ from typing import Any, cast
 import aiosqlite
 import msgspec
 
-from ..errors import SetupError
+from ..errors import Corrupt, SetupError
 from ..table import Row
 from . import Mode, T, Transaction, constraint_violated, disk_full, unavailable
 
@@ -84,16 +84,20 @@ def _transact(connection: sqlite3.Connection, mode: Mode, query: Callable[[Trans
 
 class SqliteDriver:
     column_types: Mapping[type, str] = {str: "TEXT", int: "INTEGER", bool: "INTEGER", bytes: "BLOB"}
-    list_tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
+    lock_schema = ""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+        """With `read_only` it has no writer and takes no lock, so a server may be running."""
         self._path = path
+        self._read_only = read_only
         self._opened = AsyncExitStack()
         self._writer: asyncio.LifoQueue[aiosqlite.Connection] = asyncio.LifoQueue()
         self._readers: asyncio.LifoQueue[aiosqlite.Connection] = asyncio.LifoQueue()
 
     async def open(self) -> None:
         try:
+            if self._read_only:
+                return await self._connect(self._readers, "SELECT COUNT(*) FROM sqlite_master;")
             self._lock_file()
             # Auto-vacuum gives a collected Session's pages back to the file system.
             await self._connect(
@@ -123,7 +127,8 @@ class SqliteDriver:
         path.touch(mode=0o600)
 
     async def _connect(self, pool: asyncio.LifoQueue[aiosqlite.Connection], pragmas: str) -> None:
-        connection = await aiosqlite.connect(self._path, isolation_level=None, cached_statements=256)
+        uri = f"{self._path.resolve().as_uri()}?mode={'ro' if self._read_only else 'rw'}"
+        connection = await aiosqlite.connect(uri, uri=True, isolation_level=None, cached_statements=256)
 
         async def close_when_idle() -> None:
             await (await pool.get()).close()
@@ -136,6 +141,7 @@ class SqliteDriver:
         await self._opened.aclose()
 
     async def run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
+        assert not (self._read_only and mode == "write")
         pool = self._writer if mode == "write" else self._readers
         connection = await pool.get()
         try:
@@ -149,6 +155,12 @@ class SqliteDriver:
                 raise
             raise (
                 disk_full() if error.sqlite_errorcode == sqlite3.SQLITE_FULL else unavailable(error)
+            ) from error
+        except sqlite3.DatabaseError as error:
+            if type(error) is not sqlite3.DatabaseError:
+                raise
+            raise Corrupt(
+                "database_damaged", f"The database is damaged: {error}. Restore a backup."
             ) from error
         finally:
             pool.put_nowait(connection)
