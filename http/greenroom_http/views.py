@@ -8,11 +8,12 @@ from greenroom_actors.catalog import Agent
 from greenroom_actors.projection.ids import input_item_id
 from greenroom_actors.projection.pager import WholeItem
 from greenroom_actors.sessions.approvals import INPUT_REVISION, POLICY_REVISION
+from greenroom_actors.sessions.queue import decode_texts
 from greenroom_actors.sessions.usage import duration_of, tokens_of
 from greenroom_actors.usecases.gate import SessionView
 from greenroom_actors.usecases.reads import OperationView
 from greenroom_actors.usecases.workspaces import WorkspaceView
-from greenroom_storage.records.sessions import Action, Turn
+from greenroom_storage.records.sessions import Action, QueuedInput, Turn
 
 from .wire import common, public, webshell
 
@@ -181,7 +182,17 @@ def admission_fields(view: OperationView, replayed: bool) -> Fields:
         "turn_id": operation.turn_id,
         "status": "accepted",
         "operation_id": operation.id,
+        "queued": operation.may_wait and view.status == "running",
         **_progress(view, replayed),
+    }
+
+
+def queued_input_fields(entry: QueuedInput, ms_per_unit: int) -> Fields:
+    return {
+        "turn_id": entry.turn_id,
+        "actor": entry.actor,
+        "input": [common.InputBlock("input_text", text) for text in decode_texts(entry.texts)],
+        "created_at": entry.created_at // ms_per_unit,
     }
 
 

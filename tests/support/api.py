@@ -117,9 +117,12 @@ class Api(httpx.AsyncClient):
         body |= {"workspace": {"workspace_id": workspace}} if workspace else {}
         return ok(await self.command("POST", SESSIONS, body), 202)["id"]
 
-    async def submit(self, session, text, key=None):
-        body = {"type": "agent.session.input.message", "input": blocks(text)}
+    async def submit(self, session, text, key=None, **fields):
+        body = {"type": "agent.session.input.message", "input": blocks(text), **fields}
         return await self.command("POST", f"{SESSIONS}/{session}/events", body, key)
+
+    async def fork(self, session, key=None, **body):
+        return await self.command("POST", f"{SESSIONS}/{session}/fork", body, key)
 
     async def cancel(self, session, turn, key=None):
         body = {"type": "agent.session.cancel", "turn_id": turn}

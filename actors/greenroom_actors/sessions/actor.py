@@ -4,10 +4,12 @@ It takes one command at a time and answers once the result is on disk. Its Turn 
 materializer are child tasks. Any fault ends all three; the successor starts from the database.
 """
 
+from functools import partial
+
 import trio
 
 from greenroom_storage.errors import Conflict, GreenroomError, NotFound
-from greenroom_storage.queries import outputs, turns
+from greenroom_storage.queries import outputs, retirements, turns
 from greenroom_storage.records.sessions import Operation
 from greenroom_storage.values import now_ms
 
@@ -19,6 +21,7 @@ from .feed import Feed
 from .lifecycle import move_for, session_not_found
 from .log import session_restarting
 from .materializer import Coverage, Materializer
+from .queue import Queue, decode_texts
 from .state import SessionState
 from .turn import RunningTurn
 
@@ -37,6 +40,8 @@ class SessionActor:
         self._mailbox = mailbox
         self._coverage = coverage
         self._materializer = Materializer(state.context.database, state.log, feed, coverage)
+        self._queue = Queue(state)
+        self._waiting = trio.CancelScope()  # for a letter
         self._running: RunningTurn | None = None
         state.on_events = self._materializer.notice
 
@@ -59,12 +64,19 @@ class SessionActor:
 
     async def _next_letter(self) -> Letter[commands.Command] | None:
         while True:
+            await self._advance_queue()
             # An actor with nothing to do is kept for the next Turn, if there can be one.
             expects_more = self._state.session.status == "active"
-            with trio.move_on_after(self._context.options.idle_timeout * expects_more):
+            with trio.move_on_after(self._context.options.idle_timeout * expects_more) as self._waiting:
                 return await self._mailbox.receive()
-            if not self._state.active_turn:
+            if not (self._state.active_turn or self._queue.due):
                 return None
+
+    async def _advance_queue(self) -> None:
+        while self._queue.due and not self._mailbox.closed:
+            upcoming = await self._queue.peek()
+            if not self._mailbox.closed and self._queue.take(upcoming):
+                self._begin(upcoming.entry.turn_id, upcoming.entry.actor, decode_texts(upcoming.entry.texts))
 
     async def _wind_down(self) -> None:
         if self._running:
@@ -96,9 +108,13 @@ class SessionActor:
                 self._state.change_session()
                 self._log.emit("session.created", None, {"sessionId": operation.session_id})
                 if texts:
-                    self._submit(operation, texts)
-            case commands.Submit(operation, texts):
-                self._submit(operation, texts)
+                    self._submit(commands.Submit(operation, texts))
+            case commands.Submit(operation):
+                self._submit(command)
+            case commands.Withdraw(operation):
+                await self._withdraw(operation)
+            case commands.ResumeQueue(operation):
+                self._queue.resume()
             case commands.Cancel(operation):
                 await self._cancel(operation)
             case commands.Respond(operation, answer):
@@ -113,27 +129,53 @@ class SessionActor:
             case commands.Rebuild():
                 await self._materializer.rebuild()
                 return
+            case commands.Unveil():
+                await self._coverage.wait_for(self._log.last_sequence)
+                self._state.change_session()
+                return
         self._log.save(operation)
 
-    def _submit(self, operation: Operation, texts: list[str]) -> None:
-        session = self._state.session
+    def _submit(self, command: commands.Submit) -> None:
+        session, operation = self._state.session, command.operation
         if session.status != "active":
             raise Conflict("session_not_active", f"The Session is {session.status}. Start a new one.")
-        self._refuse_during_turn()
         assert operation.turn_id is not None
-        agent = self._context.catalog.agents[session.agent_id]
-        turn = self._state.begin_turn(operation.turn_id, operation.actor, texts)
+        if operation.may_wait and (self._state.active_turn or session.queue_length):
+            self._queue.add(command)
+        else:
+            self._refuse_during_turn()
+            self._begin(operation.turn_id, operation.actor, command.texts)
+
+    def _begin(self, turn_id: str, actor: str, texts: list[str]) -> None:
+        agent = self._context.catalog.agents[self._state.session.agent_id]
+        turn = self._state.begin_turn(turn_id, actor, texts)
         self._start(RunningTurn(self._state, self._coverage, turn, agent, texts))
 
     def _start(self, turn: RunningTurn) -> None:
         self._running = turn
-        self._nursery.start_soon(turn.run)
+        self._nursery.start_soon(self._run_turn, turn)
+
+    async def _run_turn(self, turn: RunningTurn) -> None:
+        await turn.run()
+        if self._queue.due:
+            self._waiting.cancel()
+
+    async def _withdraw(self, operation: Operation) -> None:
+        assert operation.turn_id is not None
+        if await self._queue.withdraw(operation.turn_id):
+            return
+        if await self._context.database.read(turns.get, operation.session_id, operation.turn_id):
+            raise Conflict("turn_started", "This input has started already. You can cancel its Turn.")
+        raise NotFound("queued_input_not_found", "No such input waits in this Session's queue.")
 
     async def _cancel(self, operation: Operation) -> None:
         assert operation.turn_id is not None
         turn = self._state.active_turn
         if turn is None or turn.id != operation.turn_id:
-            if not await self._context.database.read(turns.get, operation.session_id, operation.turn_id):
+            if not (
+                await self._queue.withdraw(operation.turn_id)
+                or await self._context.database.read(turns.get, operation.session_id, operation.turn_id)
+            ):
                 raise turn_not_found()
         elif turn.status != "cancelling":
             assert self._running is not None
@@ -175,6 +217,9 @@ class SessionActor:
         move = move_for(operation.type, self._state.session.status)
         self._refuse_during_turn()
         await self._log.wait_durable()  # a deleted Session's journal would refuse the last Turn's end
+        self._queue.discard()
+        if move.target == "deleted":
+            self._log.run_step(partial(retirements.enqueue, session_id=operation.session_id))
         also = {"deleted_at": now_ms()} if move.target == "deleted" else {"shown_status": move.target}
         self._state.change_session(status=move.target, **also)
         for event in move.events:
@@ -183,3 +228,5 @@ class SessionActor:
     def _refuse_during_turn(self) -> None:
         if turn := self._state.active_turn:
             raise Conflict("turn_active", f"Turn {turn.id} is still running. Wait for it, or cancel it.")
+        if self._queue.due:
+            raise Conflict("turn_active", "Queued input is about to start. Wait for it, or withdraw it.")

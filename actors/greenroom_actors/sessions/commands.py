@@ -15,6 +15,15 @@ class Create(msgspec.Struct, frozen=True, tag=True):
 class Submit(msgspec.Struct, frozen=True, tag=True):
     operation: Operation
     texts: list[str]
+    key_id: str | None = None  # if the input is queued, revoking this key stops it
+
+
+class Withdraw(msgspec.Struct, frozen=True, tag=True):
+    operation: Operation
+
+
+class ResumeQueue(msgspec.Struct, frozen=True, tag=True):
+    operation: Operation
 
 
 class Cancel(msgspec.Struct, frozen=True, tag=True):
@@ -54,4 +63,20 @@ class Rebuild(msgspec.Struct, frozen=True, tag=True):
     pass
 
 
-Command = Create | Submit | Cancel | Respond | Rename | Transition | Deliver | Rebuild
+class Unveil(msgspec.Struct, frozen=True, tag=True):
+    """Project the history that a new fork was given, and tell the listeners of it."""
+
+
+Command = (
+    Create
+    | Submit
+    | Withdraw
+    | ResumeQueue
+    | Cancel
+    | Respond
+    | Rename
+    | Transition
+    | Deliver
+    | Rebuild
+    | Unveil
+)

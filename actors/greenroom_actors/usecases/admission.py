@@ -5,19 +5,21 @@ So a retry succeeds whatever has happened since, and an idempotency key does its
 
 import uuid
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import msgspec
 import trio
 
-from greenroom_storage.errors import Conflict, Forbidden, Invalid, NotFound
+from greenroom_storage.errors import Conflict, Forbidden, GreenroomError, Invalid, NotFound
 from greenroom_storage.queries import turns
 from greenroom_storage.records.sessions import ApprovalMode, Operation, OperationType, Session, audience_of
 from greenroom_storage.values import digest_of, new_id, now_ms
 
 from ..access.principal import Principal
-from ..catalog import Workspace, stricter
+from ..catalog import Agent, Workspace, stricter
 from ..sessions import commands
 from ..sessions.context import Context
+from ..sessions.forking import fork
 from ..sessions.lifecycle import session_not_found
 from ..sessions.registry import Registry
 from . import inputs
@@ -32,6 +34,12 @@ class NewSession(msgspec.Struct, frozen=True):
     workspace_id: str | None = None
     cwd_relative: str = "."
     approval_mode: ApprovalMode | None = None
+
+
+class NewFork(msgspec.Struct, frozen=True):
+    turn_id: str | None = None  # by default, the latest that has ended
+    agent_id: str | None = None
+    title: str | None = None
 
 
 class Admitted(msgspec.Struct, frozen=True):
@@ -63,22 +71,53 @@ class Admission:
             await self._registry.ask(draft.id, commands.Create(operation, new.texts), draft)
 
         turn_id = new_id("turn") if new.texts else None
-        return await self._admit(principal, "create_session", key, str(uuid.uuid4()), new, deliver, turn_id)
+        return await self._admit(
+            principal, "create_session", key, str(uuid.uuid4()), new, deliver, turn_id=turn_id
+        )
+
+    async def fork(self, principal: Principal, session_id: str, key: str, new: NewFork) -> Admitted:
+        """The Operation is the new Session's. That has the parent's Workspace, and so no other readers."""
+        title = inputs.clean_title(new.title or "")
+        view = await self._open(principal, session_id, key, lambda view: view.can_fork)
+
+        async def deliver(operation: Operation) -> None:
+            parent = view.session
+            if parent.status == "deleted":
+                raise session_not_found()
+            if parent.workspace_id is not None:
+                await self._workspaces.for_new_session(principal, parent.workspace_id)
+            agent = self._agent(principal, new.agent_id or parent.agent_id)
+            mode = stricter(parent.approval_mode, agent.approval_mode)
+            alike = NewSession(
+                agent.id, [], title or parent.title, parent.workspace_id, parent.cwd_relative, mode
+            )
+            draft = await self._draft(principal, operation, alike, None)
+            draft = msgspec.structs.replace(draft, pinned_root=parent.pinned_root)
+            await fork(self._context, parent, new.turn_id, draft, operation)
+
+        # A copy can take long, and one that is cut short leaves nothing to see.
+        return await self._admit(
+            principal, "fork", key, str(uuid.uuid4()), (session_id, new), deliver, shield=False
+        )
+
+    def _agent(self, principal: Principal, agent_id: str) -> Agent:
+        offered = {agent.id: agent for agent in self._workspaces.agents(principal)}
+        if agent_id not in offered:
+            names = ", ".join(offered) or "none; the administrator can add some in greenroom.toml"
+            raise NotFound("agent_not_found", f"There is no agent {agent_id!r}. You can use: {names}.")
+        return offered[agent_id]
 
     async def _draft(
         self, principal: Principal, operation: Operation, new: NewSession, workspace: Workspace | None
     ) -> Session:
-        offered = {agent.id: agent for agent in self._workspaces.agents(principal)}
-        if (agent := offered.get(new.agent_id)) is None:
-            names = ", ".join(offered) or "none; the administrator can add some in greenroom.toml"
-            raise NotFound("agent_not_found", f"There is no agent {new.agent_id!r}. You can use: {names}.")
+        agent = self._agent(principal, new.agent_id)
         mode = new.approval_mode or agent.approval_mode
         if stricter(mode, agent.approval_mode) != mode:
             raise Invalid(
                 "unsupported_approval_mode",
                 f"The agent's approval mode is {agent.approval_mode!r}. A request can only make it stricter.",
             )
-        if workspace:
+        if workspace and workspace.id in self._context.catalog.own_workspaces:  # or its own node checks
             await trio.to_thread.run_sync(inputs.check_directory, workspace.path, new.cwd_relative)
         return Session(
             id=operation.session_id,
@@ -96,21 +135,37 @@ class Admission:
             cwd_relative=new.cwd_relative,
         )
 
-    async def submit(self, principal: Principal, session_id: str, key: str, texts: list[str]) -> Admitted:
+    async def submit(
+        self, principal: Principal, session_id: str, key: str, texts: list[str], *, queue: bool = False
+    ) -> Admitted:
         inputs.check_texts(texts)
         view = await self._open(principal, session_id, key, lambda view: view.operates)
 
         def command(operation: Operation) -> commands.Command:
-            _require_workspace(view)
-            if view.session.agent_id not in self._context.catalog.agents:
-                raise NotFound(
-                    "agent_not_found", f"The agent {view.session.agent_id!r} is no longer configured."
-                )
-            if not view.uses_agent:
-                raise Forbidden("session_operation_forbidden", "This Session's agent is not open to you.")
-            return commands.Submit(operation, texts)
+            view.require_workspace()
+            view.require_agent(self._context.catalog)
+            key_id = principal.credential.key_id if principal.credential else None
+            return commands.Submit(operation, texts, key_id)
 
-        return await self._send(principal, view, "submit_input", key, texts, command, turn_id=new_id("turn"))
+        return await self._send(
+            principal, view, "submit_input", key, texts, command, turn_id=new_id("turn"), may_wait=queue
+        )
+
+    async def withdraw(self, principal: Principal, session_id: str, key: str, turn_id: str) -> Admitted:
+        view = await self._open(principal, session_id, key, lambda view: view.operates)
+        return await self._send(
+            principal, view, "withdraw_input", key, turn_id, commands.Withdraw, turn_id=turn_id
+        )
+
+    async def resume_queue(self, principal: Principal, session_id: str, key: str) -> Admitted:
+        view = await self._open(principal, session_id, key, lambda view: view.operates)
+
+        def command(operation: Operation) -> commands.Command:
+            view.require_workspace()
+            view.require_agent(self._context.catalog)
+            return commands.ResumeQueue(operation)
+
+        return await self._send(principal, view, "resume_queue", key, None, command)
 
     async def cancel(self, principal: Principal, session_id: str, key: str, turn_id: str) -> Admitted:
         view = await self._open(principal, session_id, key, lambda view: view.operates)
@@ -136,7 +191,7 @@ class Admission:
         view = await self._open(principal, session_id, key, lambda view: view.operates)
 
         def command(operation: Operation) -> commands.Command:
-            _require_workspace(view)
+            view.require_workspace()
             return commands.Rename(operation, clean)
 
         return await self._send(principal, view, "rename", key, clean, command)
@@ -177,8 +232,7 @@ class Admission:
         key: str,
         content: object,
         command: Callable[[Operation], commands.Command],
-        turn_id: str | None = None,
-        action_id: str | None = None,
+        **details: Any,
     ) -> Admitted:
         session_id = view.session.id
 
@@ -189,9 +243,7 @@ class Admission:
 
         if type in _KEYED_BY_SESSION:
             key = f"{session_id} {key}"
-        return await self._admit(
-            principal, type, key, session_id, (session_id, content), deliver, turn_id, action_id
-        )
+        return await self._admit(principal, type, key, session_id, (session_id, content), deliver, **details)
 
     async def _admit(
         self,
@@ -201,32 +253,37 @@ class Admission:
         session_id: str,
         content: object,
         deliver: Callable[[Operation], Awaitable[None]],
-        turn_id: str | None = None,
-        action_id: str | None = None,
+        *,
+        shield: bool = True,
+        **details: Any,
     ) -> Admitted:
-        scope = (principal.tenant, principal.actor, type, key)
+        """`details` are further fields of the Operation."""
+        scope = (principal.tenant, principal.actor, type, digest_of(key.encode()))  # outlives collection
         digest = digest_of(msgspec.json.encode(content))
+
+        async def replay() -> Admitted | None:
+            earlier = await self._context.database.read(turns.find_operation, *scope)
+            if earlier and earlier.digest != digest:
+                raise Conflict(
+                    "idempotency_conflict",
+                    "This idempotency key was used for another request. Use a new key.",
+                )
+            return earlier and Admitted(earlier, replayed=True)
+
         async with self._registry.keys.hold(scope):
-            if earlier := await self._context.database.read(turns.find_operation, *scope):
-                if earlier.digest != digest:
-                    raise Conflict(
-                        "idempotency_conflict",
-                        "This idempotency key was used for another request. Use a new key.",
-                    )
-                return Admitted(earlier, replayed=True)
-            operation = Operation(new_id("op"), *scope, digest, session_id, now_ms(), turn_id, action_id)
-            # A client that hangs up must not free the key while its command is still under way.
-            with trio.CancelScope(shield=True):
-                await deliver(operation)
+            if admitted := await replay():
+                return admitted
+            operation = Operation(new_id("op"), *scope, digest, session_id, now_ms(), **details)
+            try:
+                # A client that hangs up must not free the key while its command is still under way.
+                with trio.CancelScope(shield=shield):
+                    await deliver(operation)
+            except GreenroomError as error:
+                if error.code in _RACED and (admitted := await replay()):
+                    return admitted
+                raise
         return Admitted(operation, replayed=False)
 
 
-_KEYED_BY_SESSION = {"close", "archive", "unarchive", "delete", "action_response"}
-
-
-def _require_workspace(view: SessionView) -> None:
-    if not view.available:
-        raise Conflict(
-            "workspace_unavailable",
-            "The Session's Workspace is no longer offered, or its creator is no longer an operator there.",
-        )
+_RACED = {"idempotency_raced", "constraint_violated"}  # another node may have done the same key first
+_KEYED_BY_SESSION = {"close", "archive", "unarchive", "delete", "action_response", "resume_queue"}

@@ -5,10 +5,11 @@ from typing import Literal
 import msgspec
 import trio
 
+from greenroom_storage.drivers import Transaction
 from greenroom_storage.errors import Invalid, NotFound
-from greenroom_storage.queries import events, resources, turns
+from greenroom_storage.queries import events, queue, resources, turns
 from greenroom_storage.records.events import Entry
-from greenroom_storage.records.sessions import Action, Operation, Turn
+from greenroom_storage.records.sessions import Action, Operation, QueuedInput, Turn
 from greenroom_storage.values import MAX_INTEGER
 
 from ..access.principal import Principal
@@ -19,6 +20,7 @@ from ..sessions.approvals import action_not_found
 from ..sessions.context import Context
 from ..sessions.feed import cursor_expired
 from ..sessions.lifecycle import session_not_found
+from ..sessions.queue import MAX_LENGTH
 from ..sessions.registry import Registry
 from .gate import Gate, SessionView
 
@@ -89,6 +91,12 @@ class Reads:
             raise turn_not_found()
         return turn
 
+    async def queue(self, principal: Principal, session_id: str) -> tuple[list[QueuedInput], bool]:
+        """The input that waits, in order, and whether it is paused."""
+        session = (await self._gate.open(principal, session_id)).session
+        entries = await self._database.read(queue.first, session_id, MAX_LENGTH)
+        return entries, session.queue_paused and bool(entries)
+
     async def requested_actions(
         self, principal: Principal, session_id: str, cursor: str | None, limit: int
     ) -> list[Action]:
@@ -122,7 +130,9 @@ class Reads:
         return await self.progress(operation)
 
     async def progress(self, operation: Operation) -> OperationView:
-        """Every command is done when it commits, but for a cancel, which is done when its Turn is."""
+        """A command is done when it commits, a cancel when its Turn ends, queued input when it starts."""
+        if operation.may_wait:
+            return await self._database.read(_progress_of_input, operation)
         if operation.type == "cancel" and operation.turn_id:
             turn = await self._database.read(turns.get, operation.session_id, operation.turn_id)
             if turn and not turn.finished:
@@ -130,3 +140,13 @@ class Reads:
             if turn and turn.status != "cancelled":
                 return OperationView(operation, "failed", "turn_already_settled")
         return OperationView(operation)
+
+
+async def _progress_of_input(tx: Transaction, operation: Operation) -> OperationView:
+    assert operation.turn_id is not None
+    # In this order, because an entry can become a Turn between the two.
+    if await queue.size_of(tx, operation.session_id, operation.turn_id) is not None:
+        return OperationView(operation, "running")
+    if await turns.get(tx, operation.session_id, operation.turn_id):
+        return OperationView(operation)
+    return OperationView(operation, "failed", "input_withdrawn")

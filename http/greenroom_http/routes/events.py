@@ -1,4 +1,4 @@
-"""Input and cancel going in; the event log coming out, as pages and as streams."""
+"""Input, its queue and cancel going in; the event log coming out, as pages and as streams."""
 
 import re
 from typing import Annotated, Any
@@ -13,7 +13,7 @@ from ..call import Call
 from ..encoders import PUBLIC, SHELL, Spelling
 from ..routing import Router
 from ..wire import public, webshell
-from ..wire.common import EventCursor, InputBlock, described
+from ..wire.common import EventCursor, Id, described
 from .sessions import admit
 
 api = Router("public", "/v1/agents/sessions/{sessionId}")
@@ -21,8 +21,11 @@ shell = Router("webshell", webshell.PREFIX)
 ROUTERS = [api, shell]
 
 
-async def _submit(call: Call, session_id: str, key: str, blocks: list[InputBlock]) -> views.Fields:
-    command = call.core.admission.submit(call.principal, session_id, key, [block.text for block in blocks])
+async def _submit(
+    call: Call, session_id: str, key: str, body: public.PostEvent | webshell.ShellSubmit
+) -> views.Fields:
+    texts = [block.text for block in body.input]
+    command = call.core.admission.submit(call.principal, session_id, key, texts, queue=body.queue)
     return views.admission_fields(*await admit(call, command))
 
 
@@ -37,9 +40,12 @@ async def _cancel(call: Call, session_id: str, key: str, turn_id: str | None) ->
 async def post_event(
     call: Call, session_id: str, idempotency_key: str, body: public.PostEvent
 ) -> public.Admission:
-    """Start a Turn with `input`, or cancel the Turn `turn_id`. Either is on disk before the answer."""
+    """Start a Turn with `input`, or cancel the Turn `turn_id`. Either is on disk before the answer.
+
+    With `queue`, input that comes during a Turn waits for it instead of being refused.
+    """
     if body.type == public.SUBMIT:
-        return public.Admission(**await _submit(call, session_id, idempotency_key, body.input))
+        return public.Admission(**await _submit(call, session_id, idempotency_key, body))
     if body.type == public.CANCEL:
         return public.Admission(**await _cancel(call, session_id, idempotency_key, body.turn_id))
     raise Invalid("unsupported_event", f"The type is {public.SUBMIT} or {public.CANCEL}.")
@@ -47,14 +53,59 @@ async def post_event(
 
 @shell("POST", "/turns/submit", "operator", status=202)
 async def submit_turn(call: Call, body: webshell.ShellSubmit) -> webshell.ShellAdmission:
-    """Start a Turn."""
-    return webshell.ShellAdmission(**await _submit(call, body.session_id, body.idempotency_key, body.input))
+    """Start a Turn or, with `queue`, have it wait for the running one."""
+    return webshell.ShellAdmission(**await _submit(call, body.session_id, body.idempotency_key, body))
 
 
 @shell("POST", "/turns/cancel", "operator", status=202)
 async def cancel_turn(call: Call, body: webshell.ShellCancel) -> webshell.ShellAdmission:
     """Cancel a Turn. It is accepted even if the Turn has ended."""
     return webshell.ShellAdmission(**await _cancel(call, body.session_id, body.idempotency_key, body.turn_id))
+
+
+@api("GET", "/queue", "reader")
+async def read_queue(call: Call, session_id: str) -> public.Queue:
+    """List the input that waits, in the order in which it will start."""
+    entries, paused = await call.core.reads.queue(call.principal, session_id)
+    return public.Queue([public.QueuedInput(**views.queued_input_fields(e, 1000)) for e in entries], paused)
+
+
+@shell("POST", "/queue/query", "reader")
+async def query_queue(call: Call, body: webshell.ShellSessionRequest) -> webshell.ShellQueue:
+    """List the input that waits, in the order in which it will start."""
+    entries, paused = await call.core.reads.queue(call.principal, body.session_id)
+    data = [webshell.ShellQueuedInput(**views.queued_input_fields(entry, 1)) for entry in entries]
+    return webshell.ShellQueue(data, paused)
+
+
+@api("DELETE", "/queue/{turnId}", "operator", status=202)
+async def withdraw(call: Call, session_id: str, turn_id: Id, idempotency_key: str) -> public.Operation:
+    """Take input out of the queue before it starts."""
+    command = call.core.admission.withdraw(call.principal, session_id, idempotency_key, turn_id)
+    return views.public_operation(*await admit(call, command))
+
+
+@shell("POST", "/queue/withdraw", "operator", status=202)
+async def withdraw_input(call: Call, body: webshell.ShellWithdraw) -> webshell.ShellOperation:
+    """Take input out of the queue before it starts."""
+    command = call.core.admission.withdraw(
+        call.principal, body.session_id, body.idempotency_key, body.turn_id
+    )
+    return views.shell_operation(*await admit(call, command))
+
+
+@api("POST", "/queue/resume", "operator", status=202)
+async def resume(call: Call, session_id: str, idempotency_key: str) -> public.Operation:
+    """Let a paused queue run on."""
+    command = call.core.admission.resume_queue(call.principal, session_id, idempotency_key)
+    return views.public_operation(*await admit(call, command))
+
+
+@shell("POST", "/queue/resume", "operator", status=202)
+async def resume_queue(call: Call, body: webshell.ShellCommand) -> webshell.ShellOperation:
+    """Let a paused queue run on."""
+    command = call.core.admission.resume_queue(call.principal, body.session_id, body.idempotency_key)
+    return views.shell_operation(*await admit(call, command))
 
 
 async def _page(

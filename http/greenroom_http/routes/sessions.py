@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 from typing import Any, cast, get_args
 
 from greenroom_actors.paging import Page
-from greenroom_actors.usecases.admission import Admitted, NewSession
+from greenroom_actors.usecases.admission import Admitted, NewFork, NewSession
 from greenroom_actors.usecases.gate import SessionView
 from greenroom_actors.usecases.reads import OperationView
 from greenroom_storage.errors import Invalid, NotFound
@@ -78,6 +78,23 @@ async def create_session(call: Call, body: webshell.ShellCreateSession) -> websh
     """Create a Session and, if there is input, start its first Turn."""
     view, replayed = await _create(call, body.idempotency_key, body, body.title)
     return webshell.ShellAdmission(view.operation.session_id, "accepted", replayed, view.operation.turn_id)
+
+
+@api("POST", "/{sessionId}/fork", "operator", status=202)
+async def fork(call: Call, session_id: str, idempotency_key: str, body: public.ForkSession) -> public.Session:
+    """Create a Session with this one's history, up to the end of a Turn. Files are not rewound."""
+    new = NewFork(body.turn_id, body.agent_id, body.title)
+    view, _ = await admit(call, call.core.admission.fork(call.principal, session_id, idempotency_key, new))
+    return await read(call, view.operation.session_id)
+
+
+@shell("POST", "/sessions/fork", "operator", status=202)
+async def fork_session(call: Call, body: webshell.ShellFork) -> webshell.ShellAdmission:
+    """Create a Session with this one's history, up to the end of a Turn. Files are not rewound."""
+    new = NewFork(body.turn_id, body.agent_id, body.title)
+    command = call.core.admission.fork(call.principal, body.session_id, body.idempotency_key, new)
+    view, replayed = await admit(call, command)
+    return webshell.ShellAdmission(view.operation.session_id, "accepted", replayed)
 
 
 async def _page(
