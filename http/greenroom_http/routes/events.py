@@ -134,11 +134,13 @@ async def read_events(
     limit: Annotated[int, described(minimum=1, maximum=1000)] = 100,
     stream: bool = False,
     below_floor: bool = False,
+    store_id: str | None = None,
 ) -> public.EventPage | Response:
     """Read the events after a sequence: one page, or a stream that replays and then follows.
 
     It streams if `stream` is true or Accept names text/event-stream. A stream stays open between Turns.
     With `below_floor`, a page ignores the replay floor: that is how to read an Item too large for a page.
+    With `store_id`, from the header Greenroom-Store, a stream asks for a resync after a restore.
     """
     headers = call.request.headers
     if last_event_id := headers.get("Last-Event-ID", "").strip():
@@ -146,7 +148,7 @@ async def read_events(
             raise Invalid("invalid_event_cursor", "Last-Event-ID must be the sequence of an event.")
         after = int(last_event_id)
     if stream or sse.MEDIA_TYPE in headers.get("Accept", ""):
-        subscription = await call.core.streams.subscribe(call.principal, session_id, after)
+        subscription = await call.core.streams.subscribe(call.principal, session_id, after, store_id)
         return sse.stream(call, subscription, PUBLIC.sse, public.Resync)
     return public.EventPage(**await _page(call, session_id, after, limit, below_floor, PUBLIC))
 
@@ -162,5 +164,7 @@ async def query_events(call: Call, body: webshell.ShellEventsQuery) -> webshell.
 @shell("POST", "/events/stream", "reader", produces=(sse.MEDIA_TYPE,))
 async def stream_events(call: Call, body: webshell.ShellStreamRequest) -> Response:
     """Replay the events after a sequence, then follow."""
-    subscription = await call.core.streams.subscribe(call.principal, body.session_id, body.after_sequence)
+    subscription = await call.core.streams.subscribe(
+        call.principal, body.session_id, body.after_sequence, body.store_id
+    )
     return sse.stream(call, subscription, SHELL.sse, webshell.ShellResync)

@@ -386,6 +386,7 @@ class ShellEventPage(ShellPage):
 
 class ShellStreamRequest(ShellSessionRequest):
     after_sequence: EventCursor = 0
+    store_id: str | None = None
 
 
 class ShellActionsQuery(ShellSessionRequest):
