@@ -1,7 +1,8 @@
 """Folds committed events into Items, behind the log and off the token path.
 
-Rows and `covered_sequence` move in one fenced commit. It waits a little to write fewer, larger
-chunks, but not at a Turn's end, for a large backlog, or for a reader.
+Rows and `covered_sequence` move in one fenced commit, which also leaves ended Turns for the search
+indexer. It waits a little to write fewer, larger chunks, but not at a Turn's end, for a large backlog,
+or for a reader.
 """
 
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from greenroom_storage.records.items import Chunk, Item
 
 from ..projection.bodies import PAGE_BUDGET
 from ..projection.fold import RECONCILED, TURN_ENDINGS, Needs, fold, needs
+from ..search.backlog import settled_messages
 from ..supervision.signals import Signal
 from .feed import TAIL_SIZE, Feed
 from .log import Log
@@ -105,7 +107,7 @@ class Materializer:
         if wanted.turn_ids or wanted.item_ids - self._growing.keys():
             stored, chunks = await self._database.read(_load, session_id, wanted)
         changes = fold(session_id, stored, chunks, batch.entries)
-        self._log.save(*changes.records)
+        self._log.save(*changes.records, *settled_messages(self._log.head, batch.entries))
         if changes.dropped_items or changes.dropped_chunks:
             self._log.run_step(
                 lambda tx: items.drop(tx, session_id, changes.dropped_items, changes.dropped_chunks)
