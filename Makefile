@@ -2,16 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 WEB_SHELL := $(shell find http/webshell/src http/webshell/scripts -type f ! -name openapi.d.ts) http/webshell/package-lock.json
+# The tests' S3 server. Without it, or a `weed` on PATH, they skip what needs one.
+WEED := $(if $(shell command -v micromamba),$(VENV)/seaweedfs/bin/weed)
 
-.PHONY: run test soak test-agents lint bench
+.PHONY: run test soak test-agents lint bench bench-peers
 
 run: $(VENV)/.installed
 	@$(BIN)/greenroom serve $(ARGS)
 
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-dev $(WEED)
 	$(BIN)/pytest -n auto $(ARGS)
 
-soak: $(VENV)/.installed-dev
+soak: $(VENV)/.installed-dev $(WEED)
 	$(BIN)/pytest -m soak $(ARGS)
 
 test-agents: $(VENV)/.installed-dev
@@ -27,6 +29,13 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-peers: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks --peers $(ARGS)
+
+# 4.18 stalls every write in its first 15 seconds.
+$(VENV)/seaweedfs/bin/weed: | $(BIN)/pip
+	-micromamba create --quiet --yes --override-channels --channel conda-forge --prefix $(abspath $(VENV))/seaweedfs seaweedfs=4.09
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from .support import postgres
+from .support import postgres, seaweed
 from .support.servers import running_node
 
 
@@ -19,7 +19,7 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(autouse=True)
 def _no_outside_settings(monkeypatch):
-    for name in [name for name in os.environ if name.startswith("GREENROOM_")]:
+    for name in [name for name in os.environ if name.startswith(("GREENROOM_", "AWS_"))]:
         monkeypatch.delenv(name)
 
 
@@ -29,6 +29,20 @@ def cluster():
         pytest.skip("PostgreSQL's initdb is not installed")
     with postgres.running_cluster(binaries) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    if (weed := seaweed.find_binary()) is None:
+        pytest.skip("SeaweedFS is not installed: put `weed` on PATH, or micromamba for `make test` to use")
+    with seaweed.running_s3(weed) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server):
+    """An empty bucket prefix: `serve(**s3.settings)`, or `ServerProcess(..., env=s3.env)`."""
+    return s3_server.new_prefix()
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -35,7 +35,7 @@ class Core:
         self.credentials = Credentials(database, options, self.rechecker)
         folders = [workspace.path for workspace in catalog.workspaces.values()]
         launcher = Launcher(options, folders, self.credentials.others_can_sign_in)
-        self.blobs = Blobs(options.blob_dir, options.keep_free_bytes)
+        self.blobs = Blobs(options.blobs, options.keep_free_bytes)
         publications = Publications(database, self.blobs, options.quotas)
         committer = Committer(database, patience=options.lease if database.link else 0)
         self.context = context = Context(

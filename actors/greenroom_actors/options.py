@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from greenroom_storage.blobs import Location
+
 from .supervision.supervisor import RestartPolicy
 
 
@@ -19,7 +21,7 @@ class Quotas:
 @dataclass(frozen=True)
 class Options:
     data_dir: Path
-    blob_dir: Path
+    blobs: Location
     private_paths: tuple[Path, ...] = ()  # hidden from sandboxes, like the data directory
     signed_mode: bool = False  # a signing key lets its holder act as any actor
     shared: bool = False  # other nodes may use the database

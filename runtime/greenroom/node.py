@@ -16,6 +16,7 @@ from greenroom_http.app import App
 from greenroom_http.options import HttpOptions
 from greenroom_http.origins import authority
 from greenroom_http.server import HttpServer, open_listeners
+from greenroom_storage.blobs.claim import claim
 from greenroom_storage.bridge import open_asyncio_loop
 from greenroom_storage.database import open_database, sqlite_path
 from greenroom_storage.errors import SetupError
@@ -56,6 +57,7 @@ async def open_node(
 
         seat = stack.enter_context(local.take_seat(settings.data_dir)) if database.link else ""
         core = Core(database, catalog, _options(settings, seat))
+        await claim(database, core.blobs)
         exposed = settings.public_url or not all(ipaddress.ip_address(ip).is_loopback for ip, _ in addresses)
         admin, key = await _admit_administrator(core, settings, exposed=bool(exposed))
         if settings.internal.key == key:
@@ -97,12 +99,12 @@ def _local_url(address: str, port: int) -> str:
 
 def _options(settings: Settings, seat: str) -> Options:
     events, sessions, artifacts = settings.events, settings.sessions, settings.artifacts
-    private = [settings.blob_dir, *([settings.config] if settings.config else [])]
+    private = [path for path in (settings.blob_location, settings.config) if isinstance(path, Path)]
     if file := sqlite_path(settings.database_url):
         private += [Path(f"{file}{suffix}") for suffix in ("", "-wal", "-shm", ".lock")]
     return Options(
         data_dir=settings.data_dir,
-        blob_dir=settings.blob_dir,
+        blobs=settings.blob_location,
         shared=sqlite_path(settings.database_url) is None,
         lease=settings.cluster.lease,
         seat=seat,

@@ -38,7 +38,9 @@ async def test_an_approval_is_answered_and_its_output_read_through_another_node(
         ok(await b.api.answer(await b.api.pending_action(session), "allow"))
         assert (await stream.until())["type"] == "turn.completed"
     artifacts = (await b.api.read(f"{session}/artifacts"))["data"]
-    contents = [await b.api.get(f"{SESSIONS}/{session}/artifacts/{x['id']}/content") for x in artifacts]
+    contents = [
+        await b.api.get(f"{SESSIONS}/{session}/artifacts/{x['artifact']['id']}/content") for x in artifacts
+    ]
     assert b"from a\n" in [response.content for response in contents]
 
 

@@ -10,11 +10,13 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from greenroom_actors.options import Options, Quotas
+from greenroom_storage.blobs import Location
 from greenroom_storage.database import sqlite_path
 from greenroom_storage.errors import SetupError
 
 from ..local import default_data_dir
 from .agents import AcpSettings, AgentSettings
+from .blobs import S3Settings, anchor_blobs, locate_blobs
 from .values import Duration, Name, Origin, Period, Section, Size, UserPath, WebUrl
 
 CONFIG_NAME = "greenroom.toml"
@@ -78,6 +80,7 @@ class Settings(Section):
     artifacts: ArtifactSettings = ArtifactSettings()
     cluster: ClusterSettings = ClusterSettings()
     internal: InternalSettings = InternalSettings()
+    s3: S3Settings = S3Settings()
     acp: AcpSettings = AcpSettings()
     agents: dict[Name, AgentSettings] = Field(default_factory=dict)
     workspaces: dict[Name, WorkspaceSettings] = Field(default_factory=dict)
@@ -89,8 +92,8 @@ class Settings(Section):
         return self.config.parent if self.config else Path.cwd()
 
     @property
-    def blob_dir(self) -> Path:
-        return Path(self.blobs) if self.blobs else self.data_dir / "blobs"
+    def blob_location(self) -> Location:
+        return locate_blobs(self.blobs, self.s3) if self.blobs else self.data_dir / "blobs"
 
     @property
     def database_url(self) -> str:
@@ -127,9 +130,7 @@ def load_settings(config: Path | str | None = None, *, search: bool = True, **ar
     if file := sqlite_path(settings.database or ""):
         anchored["database"] = f"sqlite:///{base('database') / file}"
     if settings.blobs:
-        if "://" in (folder := settings.blobs.removeprefix("file://")):
-            raise SetupError("invalid_config", "blobs must be a directory, or a file:// URL of one.")
-        anchored["blobs"] = str(base("blobs") / Path(folder).expanduser())
+        anchored["blobs"] = anchor_blobs(settings.blobs, base("blobs"))
     return settings.model_copy(update=anchored)
 
 
