@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import trio
 
-from greenroom_storage.errors import Conflict, Forbidden, GreenroomError, Invalid, NotFound
+from greenroom_storage.errors import Conflict, Corrupt, Forbidden, Invalid, NotFound
 from greenroom_storage.queries import turns
 from greenroom_storage.records.sessions import ApprovalMode, Operation, OperationType, Session, audience_of
 from greenroom_storage.values import digest_of, new_id, now_ms
@@ -278,12 +278,11 @@ class Admission:
                 # A client that hangs up must not free the key while its command is still under way.
                 with trio.CancelScope(shield=shield):
                     await deliver(operation)
-            except GreenroomError as error:
-                if error.code in _RACED and (admitted := await replay()):
+            except (Conflict, Corrupt):  # another node may have done the same key first
+                if admitted := await replay():
                     return admitted
                 raise
         return Admitted(operation, replayed=False)
 
 
-_RACED = {"idempotency_raced", "constraint_violated"}  # another node may have done the same key first
 _KEYED_BY_SESSION = {"close", "archive", "unarchive", "delete", "action_response", "resume_queue"}
