@@ -4,7 +4,7 @@ A store that fails raises `Unavailable`, or `Exhausted` if it is full.
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,7 +39,7 @@ class Blobs:
             self._store.put("/".join(key), data)
 
     def get(self, key: Key) -> bytes | None:
-        with self._store.trying("read output"), suppress(FileNotFoundError):
+        with self._unless_missing("read output"):
             return self._store.objects.get("/".join(key)).bytes().to_bytes()
         return None
 
@@ -58,7 +58,7 @@ class Blobs:
 
     def of_session(self, session_id: str) -> Iterator[Blob]:
         """In no order. Fetched a page at a time, so iterating blocks too."""
-        with self._store.trying("list output"), suppress(FileNotFoundError):
+        with self._unless_missing("list output"):
             for page in self._store.objects.list(session_id, chunk_size=1000):
                 for found in page:
                     if not (name := found["path"].partition("/")[2]).startswith("."):  # or it is a draft
@@ -67,15 +67,24 @@ class Blobs:
 
     def sessions(self) -> list[str]:
         """The ids of the Sessions that have blobs, sorted. In a folder, of those that once had some, too."""
-        with self._store.trying("list output"), suppress(FileNotFoundError):
+        with self._unless_missing("list output"):
             names = self._store.objects.list_with_delimiter()["common_prefixes"]
             return sorted(name for name in names if not name.startswith(".") and name != "lost+found")
         return []
 
     def delete(self, key: Key) -> None:
-        with self._store.trying("delete output"), suppress(FileNotFoundError):
-            self._store.objects.delete("/".join(key))
+        with self._unless_missing("delete output"):
+            self._store.delete("/".join(key))
 
     def delete_session(self, session_id: str) -> None:
         with self._store.trying("delete output"):
             self._store.clear(session_id)
+
+    @contextmanager
+    def _unless_missing(self, what: str) -> Iterator[None]:
+        with self._store.trying(what):
+            try:
+                yield
+            except FileNotFoundError as error:
+                if "NoSuchBucket" in str(error):  # that says nothing about the blob
+                    raise

@@ -48,7 +48,7 @@ class BucketStore:
         # obstore reads AWS_ variables too. What is given here wins, and a provider wins whole.
         given: dict[str, Any] = {"region": bucket.region}
         if bucket.endpoint:
-            given["endpoint"] = bucket.endpoint
+            given["aws_endpoint_url_s3"] = bucket.endpoint  # the spelling that outranks the others
         if key := bucket.key:
             given["credential_provider"] = lambda: {
                 "access_key_id": key.id,
@@ -85,10 +85,14 @@ class BucketStore:
         if origin is not self:
             return False
         try:
-            self.objects.copy(source, target)
+            self.objects.head(source)  # stores differ in how they refuse to copy what is missing
         except FileNotFoundError:
             return False
+        self.objects.copy(source, target)
         return True
+
+    def delete(self, path: str) -> None:
+        self.objects.delete(path)
 
     def clear(self, prefix: str) -> None:
         for page in self.objects.list(prefix, chunk_size=1000):

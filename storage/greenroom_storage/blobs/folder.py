@@ -1,6 +1,7 @@
 """Blobs in a folder, local or shared. Writes are our own, because obstore's do not sync to disk."""
 
 import errno
+import glob
 import os
 import re
 import shutil
@@ -42,7 +43,7 @@ class FolderStore:
         _make_folder(file.parent)
         if shutil.disk_usage(file.parent).free - len(data) < self._keep_free:
             raise disk_full()
-        with tempfile.NamedTemporaryFile(dir=file.parent, prefix=".") as draft:
+        with tempfile.NamedTemporaryFile(dir=file.parent, prefix=f".{file.name}~") as draft:
             draft.write(data)
             draft.flush()
             os.fsync(draft.fileno())
@@ -62,6 +63,13 @@ class FolderStore:
                 return False
             raise
         return True
+
+    def delete(self, path: str) -> None:
+        file = self._root / path
+        if not file.exists() or file.stat().st_nlink > 1:  # a put that was killed may have left its draft
+            for draft in file.parent.glob(f".{glob.escape(file.name)}~*"):
+                draft.unlink(missing_ok=True)
+        self.objects.delete(path)
 
     def clear(self, prefix: str) -> None:
         remove_tree(self._root / prefix)
