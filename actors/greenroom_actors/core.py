@@ -25,6 +25,7 @@ from .usecases.artifacts import Artifacts
 from .usecases.gate import Gate
 from .usecases.listing import SessionList
 from .usecases.reads import Reads
+from .usecases.search import Search
 from .usecases.streams import Streams
 from .usecases.workspaces import Workspaces
 
@@ -53,6 +54,7 @@ class Core:
         self.reads = Reads(context, self.registry, self.gate)
         self.streams = Streams(context, self.registry, self.gate, self.rechecker)
         self.session_list = SessionList(context, self.gate, self.workspaces)
+        self.search = Search(context, self.registry, self.gate)
         self.journal = Journal(database)
         self.downloads = Downloads(database, self.blobs, options)
         self.artifacts = Artifacts(context, self.gate, self.downloads)
@@ -75,6 +77,7 @@ class Core:
         else:
             await self.registry.recover()
         supervisor.start("courier", Courier(database, self.context.publications, self.registry).run)
+        supervisor.start("indexer", self.search.indexer.run)
         supervisor.start("download rechecker", self.downloads.rechecker.run)
         supervisor.start("download timeouts", self.downloads.time_out_stalled, stop=self.downloads.stop)
         interval = min(upkeep.SWEEP_INTERVAL, max(options.deletion_grace, 0.1))

@@ -8,6 +8,7 @@ from greenroom_storage.drivers.sqlite import SqliteTransaction
 
 # A node on PostgreSQL renews its lease and looks for work on a timer, whatever a test is doing.
 _CLUSTER = re.compile(r"^WITH renewed|^SELECT \(SELECT id FROM nodes.* IS NULL$")
+_INDEXER = re.compile(r"\bunindexed\b|INTO passages")  # so does the search indexer
 
 
 @contextmanager
@@ -22,7 +23,7 @@ def ledger(monkeypatch):
         run = getattr(transaction, name)
 
         async def recorded(self, sql, *args):
-            if not _CLUSTER.search(sql):
+            if not _CLUSTER.search(sql) and not _INDEXER.search(sql):
                 statements.append((sql, args if name == "fetch" else args[0]))
             return await run(self, sql, *args)
 

@@ -7,12 +7,13 @@ import msgspec
 
 from greenroom_storage.drivers import Transaction
 from greenroom_storage.errors import Invalid
-from greenroom_storage.queries import access, sessions
+from greenroom_storage.queries import sessions
 from greenroom_storage.queries.sessions import ArchiveState, Listing
 from greenroom_storage.records.access import Grant
-from greenroom_storage.records.sessions import Session, Summary, audience_of
+from greenroom_storage.records.sessions import Session, Summary
 from greenroom_storage.values import MAX_INTEGER
 
+from ..access.audiences import audiences_of
 from ..access.principal import Principal
 from ..paging import Counter, Page, check_limit, cut_page, decode_cursor
 from ..sessions.context import Context
@@ -117,10 +118,6 @@ class SessionList:
 
 
 async def _read_page(tx: Transaction, principal: Principal, listing: Listing) -> list[Summary]:
-    audiences = None
-    if not principal.admin and not principal.only_session:
-        grants = await access.grants_of(tx, principal.tenant, principal.actor)
-        workspace_ids = [None, *(grant.workspace_id for grant in grants)]
-        audiences = [audience_of(workspace_id, principal.actor) for workspace_id in workspace_ids]
+    audiences = await audiences_of(tx, principal)
     listing = msgspec.structs.replace(listing, audiences=audiences, only_session=principal.only_session)
     return await sessions.page(tx, principal.actor, listing)

@@ -1,11 +1,23 @@
 """Every route, by subject. Each module spells its use cases for both surfaces."""
 
 from .. import shell
-from . import access, actions, artifacts, events, internal, items, node, sessions, workspaces
+from . import access, actions, artifacts, events, internal, items, node, search, sessions, workspaces
 
 ROUTES = [
     route
-    for module in (node, workspaces, sessions, events, items, actions, artifacts, access, internal, shell)
+    for module in (
+        node,
+        workspaces,
+        sessions,
+        events,
+        items,
+        search,
+        actions,
+        artifacts,
+        access,
+        internal,
+        shell,
+    )
     for router in module.ROUTERS
     for route in router.routes
 ]

@@ -15,6 +15,7 @@ from .grants import grant, grants, revoke
 from .hints import program
 from .link import link
 from .output import visible, write
+from .search import search
 from .serve import serve
 from .status import status
 
@@ -28,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in serve, chat, link, status, export, grant, revoke, grants:
+for command in serve, chat, link, search, status, export, grant, revoke, grants:
     app.command()(command)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(artifacts.app, name="artifacts")

@@ -16,6 +16,8 @@ Mode = Literal["read", "snapshot", "write"]
 
 
 class Transaction(Protocol):
+    dialect: str  # "sqlite" or "postgres", for full-text search, which has no common spelling
+
     async def fetch(self, sql: str, *args: Any) -> Sequence[Row]:
         """Run one statement and return its rows, if it has any."""
 

@@ -42,6 +42,8 @@ _TRANSIENT = (
 
 
 class PostgresTransaction:
+    dialect = "postgres"
+
     def __init__(self, connection: "asyncpg.pool.PoolConnectionProxy[asyncpg.Record]") -> None:
         self._connection = connection
 
