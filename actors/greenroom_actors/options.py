@@ -5,6 +5,7 @@ from pathlib import Path
 
 from greenroom_storage.blobs import Location
 
+from .limits import Limits
 from .supervision.supervisor import RestartPolicy
 
 
@@ -34,6 +35,7 @@ class Options:
     replay_floor_interval: float | None = None  # None: floors stay where they are
     command_timeout: float = 600
     quotas: Quotas = field(default_factory=Quotas)
+    limits: Limits = field(default_factory=Limits)
     keep_free_bytes: int = 256 * 2**20
     read_revalidation_interval: float = 5
     read_timeout: float = 120

@@ -1,7 +1,6 @@
 """The root of the supervision tree. Things stop in the reverse of the order they start in here."""
 
 import asyncio
-import ipaddress
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -13,9 +12,9 @@ from greenroom_actors.core import Core
 from greenroom_actors.options import Options, Quotas
 from greenroom_actors.supervision.supervisor import open_supervisor
 from greenroom_http.app import App
+from greenroom_http.listeners import listening, tls_context
 from greenroom_http.options import HttpOptions
-from greenroom_http.origins import authority
-from greenroom_http.server import HttpServer, open_listeners
+from greenroom_http.server import HttpServer
 from greenroom_storage.blobs.claim import claim
 from greenroom_storage.bridge import open_asyncio_loop
 from greenroom_storage.database import open_database, sqlite_path
@@ -49,23 +48,21 @@ async def open_node(
         catalog = offering.catalog()
         make_data_dir(settings.data_dir)
         database = await stack.enter_async_context(open_database(settings.database_url))
-        listeners = await open_listeners(settings.host, settings.port)
-        for listener in listeners:
-            stack.callback(listener.socket.close)
-        addresses = [listener.socket.getsockname()[:2] for listener in listeners]
-        url = _local_url(*addresses[0])
+        tls = tls_context(settings.tls.certificate, settings.tls.key_file) if settings.tls else None
+        listeners = await stack.enter_async_context(listening(settings.host, settings.port, tls))
+        url = listeners.local_url
 
         seat = stack.enter_context(local.take_seat(settings.data_dir)) if database.link else ""
         core = Core(database, catalog, _options(settings, seat))
         await claim(database, core.blobs)
-        exposed = settings.public_url or not all(ipaddress.ip_address(ip).is_loopback for ip, _ in addresses)
+        exposed = settings.public_url or listeners.exposed
         admin, key = await _admit_administrator(core, settings, exposed=bool(exposed))
         if settings.internal.key == key:
             raise SetupError(
                 "invalid_config", "internal.key must be a secret of its own, not the administrator's key."
             )
-        app = App(core, _http_options(settings), url)
-        server = HttpServer(app, listeners)
+        app = App(core, _http_options(settings), listeners.url)
+        server = HttpServer(app, listeners.all)
 
         async def stop_serving() -> None:
             app.close()
@@ -93,13 +90,11 @@ def make_data_dir(path: Path) -> None:
         raise SetupError("data_dir_unusable", message) from None
 
 
-def _local_url(address: str, port: int) -> str:
-    return f"http://{authority({'0.0.0.0': '127.0.0.1', '::': '::1'}.get(address, address), port)}"
-
-
 def _options(settings: Settings, seat: str) -> Options:
     events, sessions, artifacts = settings.events, settings.sessions, settings.artifacts
     private = [path for path in (settings.blob_location, settings.config) if isinstance(path, Path)]
+    if tls := settings.tls:
+        private.append(tls.key_file)
     if file := sqlite_path(settings.database_url):
         private += [Path(f"{file}{suffix}") for suffix in ("", "-wal", "-shm", ".lock")]
     return Options(
@@ -122,6 +117,7 @@ def _options(settings: Settings, seat: str) -> Options:
             artifacts.tenant_bytes,
             artifacts.active_captures,
         ),
+        limits=settings.limits.for_node(),
         keep_free_bytes=artifacts.keep_free_bytes,
         read_revalidation_interval=artifacts.read_revalidation_interval,
         read_timeout=artifacts.read_timeout,
@@ -136,6 +132,7 @@ def _http_options(settings: Settings) -> HttpOptions:
         signing_key=settings.auth.signing_key,
         worker_key=settings.internal.key,
         heartbeat_interval=settings.events.heartbeat_interval,
+        limits=settings.limits.for_node(),
     )
 
 

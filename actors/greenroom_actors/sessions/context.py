@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 from greenroom_storage.committer import Committer
@@ -10,6 +11,7 @@ from greenroom_storage.database import Database
 from greenroom_storage.records.sessions import Session, Turn
 
 from ..catalog import Catalog
+from ..limits import Tally, running_turns
 from ..options import Options
 from ..outputs.publications import Publications
 from ..processes.launcher import Launcher
@@ -41,3 +43,7 @@ class Context:
     publications: Publications
     post: Post = field(default_factory=Post)
     listeners: set[Listener] = field(default_factory=set)
+
+    @cached_property
+    def running_turns(self) -> Tally:
+        return running_turns(self.options.limits)

@@ -17,6 +17,7 @@ from greenroom_storage.errors import SetupError
 from ..local import default_data_dir
 from .agents import AcpSettings, AgentSettings
 from .blobs import S3Settings, anchor_blobs, locate_blobs
+from .operating import LimitSettings, LogSettings, TlsSettings
 from .values import Duration, Name, Origin, Period, Section, Size, UserPath, WebUrl
 
 CONFIG_NAME = "greenroom.toml"
@@ -74,6 +75,9 @@ class Settings(Section):
     public_url: WebUrl | None = None
     allowed_origins: list[Origin] = Field(default_factory=list)
     notify_url: WebUrl | None = Field(default=None, repr=False)
+    tls: TlsSettings | None = None
+    limits: LimitSettings = LimitSettings()
+    log: LogSettings = LogSettings()
     auth: AuthSettings = AuthSettings()
     events: EventSettings = EventSettings()
     sessions: SessionSettings = SessionSettings()
@@ -129,6 +133,8 @@ def load_settings(config: Path | str | None = None, *, search: bool = True, **ar
     anchored: dict[str, Any] = {"data_dir": (base("data_dir") / settings.data_dir).resolve()}
     if file := sqlite_path(settings.database or ""):
         anchored["database"] = f"sqlite:///{base('database') / file}"
+    if settings.tls:
+        anchored["tls"] = settings.tls.anchored(base("tls"))
     if settings.blobs:
         anchored["blobs"] = anchor_blobs(settings.blobs, base("blobs"))
     return settings.model_copy(update=anchored)
