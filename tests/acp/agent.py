@@ -56,6 +56,12 @@ class Agent:
         self.session, self.opened_by = params["sessionId"], "resume"
         return self.modes()
 
+    def fork(self, params):
+        self.resume(params)
+        opened = self.new(params)
+        self.opened_by = f"fork of {params['sessionId']}"
+        return opened
+
     def load(self, params):
         self.resume(params)
         self.opened_by = "load"
@@ -71,13 +77,14 @@ class Agent:
 
     def prompt(self, params):
         *self.context, script = [block["text"] for block in params["prompt"]]
+        self.result = {"stopReason": "end_turn"}
         try:
             for name, *arguments in json.loads(script):
                 getattr(self, f"do_{name}")(*arguments)
         except Cancelled:
             self.do_say("too late")
             return {"stopReason": "cancelled"}
-        return {"stopReason": "end_turn"}
+        return self.result
 
     def wait(self):
         if (message := receive()).get("method") == "session/cancel":
@@ -99,6 +106,9 @@ class Agent:
 
     def do_say(self, text, kind="agent_message_chunk"):
         self.do_update(kind, {"content": {"type": "text", "text": text}})
+
+    def do_result(self, fields):
+        self.result |= fields
 
     def do_think(self, text):
         self.do_say(text, "agent_thought_chunk")

@@ -152,10 +152,10 @@ async def test_a_full_queue_refuses_and_loses_nothing(api, monkeypatch):
     monkeypatch.setattr(queue, "MAX_SIZE", 2000)
     session = await api.create("gated", "wait")
     (large,) = await enqueue(api, session, "x" * 1000)
-    assert refusal(await api.submit(session, "y" * 1000, queue=True)) == (429, "queue_full")
+    assert refusal(await api.submit(session, "y" * 1000, queue=True)) == (409, "queue_full")
     ok(await withdraw(api, session, large))
     await enqueue(api, session, "y" * 1000, "two", "three")
-    assert refusal(await api.submit(session, "four", queue=True)) == (429, "queue_full")
+    assert refusal(await api.submit(session, "four", queue=True)) == (409, "queue_full")
     assert await waiting(api, session) == (["y" * 1000, "two", "three"], False)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from greenroom_storage.drivers import Transaction
-from greenroom_storage.errors import Busy, Forbidden, GreenroomError
+from greenroom_storage.errors import Conflict, Forbidden, GreenroomError
 from greenroom_storage.queries import queue, sessions
 from greenroom_storage.records.sessions import QueuedInput, Summary
 from greenroom_storage.values import now_ms
@@ -47,7 +47,7 @@ class Queue:
     def add(self, command: Submit) -> None:
         session, size = self._state.session, input_size(command.texts)
         if session.queue_length >= MAX_LENGTH or session.queue_size + size > MAX_SIZE:
-            raise Busy(
+            raise Conflict(
                 "queue_full",
                 f"A queue holds {MAX_LENGTH} messages and {MAX_SIZE >> 20} MiB. Wait, or withdraw one.",
             )

@@ -11,6 +11,7 @@ from greenroom_storage.errors import Invalid
 
 from .output import ago, note, one_line, report, table, to_json, write
 from .target import SHORT_ID, AsJson, SessionId, Target, targeted
+from .turns import fork, turns
 
 if TYPE_CHECKING:
     from greenroom_http.wire.public import Session
@@ -52,6 +53,8 @@ def _row(session: "Session") -> tuple[str, ...]:
         state = "needs answer" if turn.pending_action_id else turn.status
     elif state == "active":
         state = "turn failed" if session.latest_turn and session.latest_turn.status == "failed" else "idle"
+    if queue := session.queue:
+        state += f", {queue.length} {'paused' if queue.paused else 'queued'}"
     workspace = session.workspace.workspace_id if session.workspace else "-"
     return (
         session.id[:SHORT_ID],
@@ -61,6 +64,10 @@ def _row(session: "Session") -> tuple[str, ...]:
         ago(session.updated_at),
         session.title or "",
     )
+
+
+app.command()(turns)
+app.command()(fork)
 
 
 @app.command()

@@ -36,11 +36,13 @@ class Api:
         workspace: str | None = None,
         session_id: str | None = None,
         approve: Approver = False,
+        queue: bool = False,
     ) -> AsyncReply:
         """Start a Turn, in a new Session unless one is named, and return its answer to iterate.
 
         `approve` decides the Turn's Actions: False denies, True allows, None leaves them to someone
-        else, and a function gets each Action with its whole input.
+        else, and a function gets each Action with its whole input. With `queue`, it waits for the
+        Session's running Turn instead of being refused.
         """
         if session_id is None:
             session = await self.create_session(agent, text, workspace=workspace)
@@ -49,7 +51,8 @@ class Api:
         if agent or workspace:
             raise TypeError("A Session keeps its agent and Workspace. Pass them or session_id, not both.")
         after = (await self.session(session_id)).last_event_id
-        return AsyncReply(self, session_id, (await self.submit(session_id, text)).turn_id, after, approve)
+        admission = await self.submit(session_id, text, queue=queue)
+        return AsyncReply(self, session_id, admission.turn_id, after, approve)
 
     # What the server offers.
 
@@ -102,6 +105,20 @@ class Api:
         filters = {"archive_state": archive_state, "title_query": title}
         return paged(lambda cursor: self._page(paths.sessions(), public.SessionPage, cursor, **filters))
 
+    async def fork_session(
+        self,
+        session_id: str,
+        turn_id: str | None = None,
+        *,
+        agent: str | None = None,
+        title: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Session:
+        """A new Session with the history up to a Turn's end, by default the latest. Files are not rewound."""
+        path, body = paths.sessions(session_id, "fork"), public.ForkSession(turn_id, agent, title)
+        key = idempotency_key or uuid.uuid4().hex
+        return await self._transport.request("POST", path, Session, body, key=key, slow=True)
+
     async def rename_session(self, session_id: str, title: str) -> Session:
         return await self._command("PATCH", paths.sessions(session_id), Session, public.RenameSession(title))
 
@@ -121,11 +138,25 @@ class Api:
 
     # Turns and their Actions.
 
-    async def submit(self, session_id: str, text: str, *, idempotency_key: str | None = None) -> Admission:
-        """Start a Turn. Returns once the input is on disk."""
-        body = public.PostEvent(public.SUBMIT, [InputBlock("input_text", text)])
+    async def submit(
+        self, session_id: str, text: str, *, queue: bool = False, idempotency_key: str | None = None
+    ) -> Admission:
+        """Start a Turn or, with `queue`, have it wait for the running one. Returns once it is on disk."""
+        body = public.PostEvent(public.SUBMIT, [InputBlock("input_text", text)], queue=queue)
         path = paths.sessions(session_id, "events")
         return await self._command("POST", path, Admission, body, idempotency_key)
+
+    async def queue(self, session_id: str) -> public.Queue:
+        """The input that waits, in order."""
+        return await self._get(paths.sessions(session_id, "queue"), public.Queue)
+
+    async def withdraw(self, session_id: str, turn_id: str) -> Operation:
+        """Take input out of the queue. Refused once it has started."""
+        return await self._command("DELETE", paths.sessions(session_id, "queue", turn_id), Operation)
+
+    async def resume_queue(self, session_id: str) -> Operation:
+        """Let the queue run on after a cancel or a failure has paused it."""
+        return await self._command("POST", paths.sessions(session_id, "queue", "resume"), Operation)
 
     async def cancel(self, session_id: str, turn_id: str) -> Admission:
         """Accepted even if the Turn has ended."""

@@ -8,6 +8,7 @@ from greenroom_http.wire.public import Action, Event
 
 from .errors import ApiError, TurnFailed
 from .items import ENDINGS, RECONCILED
+from .queued import Waiting
 from .streams import AsyncStream
 from .transport import resolve
 
@@ -41,6 +42,7 @@ class AsyncReply(AsyncStream[str]):
         self._start = self._cursor = after
         self._approve = approve
         self._begun = False
+        self._waiting = Waiting(turn_id)
         self._pieces: list[tuple[int, str]] = []  # by sequence, less what was retracted
         self._part_id: str | None = None
         self._action_id: str | None = None  # seen, and not yet put to the approver
@@ -56,16 +58,17 @@ class AsyncReply(AsyncStream[str]):
         return "".join([text for _, text in self._pieces])
 
     async def _read(self) -> AsyncGenerator[list[str]]:
-        try:
-            async with self._api.follow(self.session_id, self._cursor) as events:
-                while self._ending is None:
-                    await self._answer()
-                    yield self._take(await events.next_batch())
-        except ApiError as error:
-            if error.code != "cursor_expired":
-                raise
-            yield [await self._recover()]
-        assert self._ending is not None
+        while self._ending is None:
+            try:
+                async with self._api.follow(self.session_id, self._cursor) as events:
+                    while self._ending is None:
+                        await self._answer()
+                        yield self._take(await events.next_batch())
+            except ApiError as error:
+                if error.code != "cursor_expired":
+                    raise
+                if self._begun or not await self._skip_to_floor():
+                    yield [await self._recover()]
         status, data = self._ending
         if status != "completed":
             code, message = data.get("code") or f"turn_{status}", data.get("message")
@@ -75,6 +78,8 @@ class AsyncReply(AsyncStream[str]):
         fresh = []
         for event in events:
             if event.turn_id != self.turn_id:
+                if setback := self._waiting.setback(event):
+                    raise setback
                 if self._begun and event.type == "action.updated":  # it names no Turn
                     self._action_id = event.data["actionId"] if event.data["state"] == "requested" else None
             elif event.type == "item.output_text.delta":
@@ -106,6 +111,24 @@ class AsyncReply(AsyncStream[str]):
                 if error.code not in TOO_LATE:
                     raise
         self._action_id = None
+
+    async def _skip_to_floor(self) -> bool:
+        """While input waits, the floor can pass the Turns before it. False if its own has ended too."""
+        floor = (await self._api.session(self.session_id)).replay_floor_sequence
+        queue = await self._api.queue(self.session_id)
+        self._waiting.in_queue = any(entry.turn_id == self.turn_id for entry in queue.data)
+        if self._waiting.in_queue and queue.paused:
+            raise self._waiting.paused()
+        try:
+            if (
+                not self._waiting.in_queue
+                and (await self._api.turn(self.session_id, self.turn_id)).completed_at
+            ):
+                return False
+        except ApiError as error:
+            raise self._waiting.dropped("withdrawn") if error.code == "turn_not_found" else error from None
+        self._cursor = floor
+        return True
 
     async def _recover(self) -> str:
         """The rest of the text, from the Items. The replay floor passes a Turn only once it has ended."""

@@ -23,6 +23,12 @@ async def page(tx: Transaction, session_id: str, before: int, limit: int) -> lis
     return TURNS.decode(rows)
 
 
+async def id_before(tx: Transaction, session_id: str, turn_id: str) -> str | None:
+    turn = await get(tx, session_id, turn_id)
+    earlier = await page(tx, session_id, turn.accepted_sequence, 1) if turn else []
+    return earlier[0].id if earlier else None
+
+
 async def get_action(tx: Transaction, session_id: str, action_id: str) -> Action | None:
     return ACTIONS.first(
         await tx.fetch(f"{ACTIONS.select} WHERE session_id = $1 AND id = $2", session_id, action_id)

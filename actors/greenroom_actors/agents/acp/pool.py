@@ -37,9 +37,9 @@ class Pool:
     async def hold(
         self, session_id: str, wanted: AgentProcess, on_wait: Callable[[], None]
     ) -> AsyncIterator[AgentProcess]:
-        """The Session's process if it runs in the same Place as `wanted`; otherwise `wanted`, started."""
+        """The Session's process if it is as good as `wanted`; otherwise `wanted`, started."""
         process = self._processes.get(session_id)
-        if process and (process.scope.cancel_called or process.place != wanted.place):
+        if process and (process.scope.cancel_called or not _stands_in(process, wanted)):
             process.scope.cancel()
             await process.ended.wait()
             process = None
@@ -75,6 +75,11 @@ class Pool:
         finally:
             del self._processes[session_id]
             self._changed.notify()
+
+
+def _stands_in(process: AgentProcess, wanted: AgentProcess) -> bool:
+    """Not if it has missed a Turn, which another node may have run meanwhile."""
+    return process.place == wanted.place and process.last_turn_id == wanted.last_turn_id
 
 
 def _held(process: AgentProcess) -> bool:

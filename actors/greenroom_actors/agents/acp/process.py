@@ -23,6 +23,7 @@ class AgentProcess:
         self.connection = Connection()
         self.acp_session: str | None = None  # the agent's id for our Session, once that is open
         self.mode: str | None = None  # the one in which it asks, if it has modes
+        self.last_turn_id: str | None = None  # how far its idea of the Session reaches
         self.scope = trio.CancelScope()  # cancelling it stops the process
         self.ended = trio.Event()
         self._launcher = launcher

@@ -15,6 +15,7 @@ from . import outputs, permissions
 from .connection import PERMISSION, Message, dig
 from .process import AgentProcess
 from .updates import file_changes, read_call
+from .usage import read_tokens
 
 # Live output comes as snapshots of all of it so far. Each one shown buys a pause to match its size.
 SNAPSHOT_PAUSE = 0.1
@@ -42,6 +43,7 @@ class Relay:
         self._nursery = nursery
         self._calls: dict[str, _Call] = {}  # by the agent's id, which it may use again
         self._uses: Counter[str] = Counter()
+        self._counted = False
 
     async def handle(self, message: Message) -> None:
         match message["method"], message.get("params"):
@@ -52,7 +54,15 @@ class Relay:
             case _:
                 self._process.connection.respond(message)
 
+    def conclude(self, result: Message) -> None:
+        """A prompt's own figure counts unless the agent gave one for each model call, as Qwen Code does."""
+        if not self._counted and (tokens := read_tokens(result.get("usage"))):
+            self._turn.add_usage(tokens)
+
     async def _update(self, update: Message) -> None:
+        if "_meta" in update and (tokens := read_tokens(dig(update, "_meta", "usage"))):
+            self._counted = True
+            self._turn.add_usage(tokens)
         kind = str(update.get("sessionUpdate"))
         if kind in _PART_TYPES and isinstance(text := dig(update, "content", "text"), str):
             await self._turn.write(_PART_TYPES[kind], text)

@@ -7,6 +7,7 @@ from functools import partial
 import trio
 
 from greenroom_storage.errors import GreenroomError, Unavailable
+from greenroom_storage.queries import sessions, turns
 
 from ...sessions.history import History
 from ...sessions.turn import RunningTurn
@@ -47,11 +48,14 @@ class AcpRunner:
         except GreenroomError as error:
             turn.set_environment("failed", error.code)
             raise
-        async with self._pool.hold(turn.state.session.id, wanted, partial(_announce_wait, turn)) as process:
+        session_id = turn.state.session.id
+        wanted.last_turn_id = await turn.state.context.database.read(turns.id_before, session_id, turn.id)
+        async with self._pool.hold(session_id, wanted, partial(_announce_wait, turn)) as process:
             try:
                 await self._prepare(turn, process)
                 return await _prompt(turn, process)
             finally:
+                process.last_turn_id = turn.id
                 with trio.CancelScope(shield=True):
                     await _settle(process)
 
@@ -85,7 +89,8 @@ class AcpRunner:
                 "agent_incompatible", "The agent does not speak ACP version 1. Use one that does."
             )
         where = {"cwd": str(process.place.cwd), "mcpServers": []}
-        opened = await _reopen(turn, process, hello.get("agentCapabilities"), where)
+        able = hello.get("agentCapabilities")
+        opened = await _reopen(turn, process, able, where) or await _branch(turn, process, able, where)
         if opened is None:
             opened = await process.connection.request("session/new", where)
         if not isinstance(acp_session := opened.get("sessionId"), str) or not acp_session.isprintable():
@@ -117,13 +122,41 @@ async def _reopen(turn: RunningTurn, process: AgentProcess, able: object, where:
     return None
 
 
+async def _branch(turn: RunningTurn, process: AgentProcess, able: object, where: Message) -> Message | None:
+    """For a fork's first Turn: the agent's own copy of the source's session. ACP copies only a whole one."""
+    session = turn.state.session
+
+    async def handle_of_source() -> str | None:
+        found = await turn.state.context.database.read(sessions.get, "", session.forked_session_id or "")
+        source = found and found.session
+        if not source or source.status == "deleted" or source.agent_id != session.agent_id:
+            return None
+        return source.agent_state if source.latest_turn_id == session.forked_turn_id else None
+
+    first = session.forked_turn_id is not None and session.forked_turn_id == process.last_turn_id
+    # Without a Workspace, the source's session is tied to a scratch directory that is not ours.
+    if not (first and session.workspace_id) or dig(able, "sessionCapabilities", "fork") is None:
+        return None
+    if (handle := await handle_of_source()) is None:
+        return None
+    with suppress(Refused):
+        opened = await process.connection.request("session/fork", {"sessionId": handle} | where)
+        copy = opened.get("sessionId")
+        if (
+            isinstance(copy, str) and copy.isprintable() and await handle_of_source() == handle
+        ):  # it stood still
+            turn.state.change_session(agent_state=copy)
+            return opened
+    return None
+
+
 async def _prompt(turn: RunningTurn, process: AgentProcess) -> str | None:
     texts = turn.texts
     if turn.state.session.agent_state != process.acp_session:
         if recap := await _recap(turn.history):
             texts = [recap, *texts]
             message = (
-                "The agent could not resume its own record of this Session. It was given the latest "
+                "The agent has no record of its own of this Session's history. It was given the latest "
                 "messages as context, without tool calls."
             )
             turn.notify("history_as_context", message)
@@ -132,6 +165,7 @@ async def _prompt(turn: RunningTurn, process: AgentProcess) -> str | None:
     async with trio.open_nursery() as nursery:
         relay = Relay(turn, process, nursery)
         result = await process.connection.request("session/prompt", prompt, relay.handle)
+        relay.conclude(result)
         nursery.cancel_scope.cancel()
     return reason if isinstance(reason := result.get("stopReason"), str) else None
 

@@ -10,7 +10,8 @@ from typer import Argument, BadParameter, Exit, Option
 from greenroom_storage.errors import Invalid, NotFound
 
 from ..output import note
-from ..target import Target, targeted
+from ..target import SHORT_ID, Target, targeted
+from ..turns import note_files
 
 if TYPE_CHECKING:
     from greenroom_http.wire.public import Session
@@ -45,13 +46,17 @@ def chat(
         str | None, Option("--session", "-s", metavar="ID", help="Attach to this Session.")
     ] = None,
     newest: Annotated[bool, Option("--continue", "-c", help="Attach to the newest open Session.")] = False,
+    fork: Annotated[
+        bool, Option("--fork", help="Go on in a fork of that Session, with --agent if given.")
+    ] = False,
+    queue: Annotated[bool, Option("--queue", help="If a Turn is running, wait for it to end.")] = False,
     approvals: Annotated[
         Approvals,
         Option(help="`ask` denies when there is no terminal; `wait` leaves them to someone else."),
     ] = Approvals.ask,
     as_json: Annotated[bool, Option("--json", help="Print the events as JSON Lines.")] = False,
 ) -> None:
-    """Talk to an agent. Ctrl-C cancels a Turn and Ctrl-D leaves.
+    """Talk to an agent. Ctrl-C cancels a Turn and Ctrl-D leaves. A line typed during a Turn is queued.
 
     Given a message, or one on standard input, it prints the answer alone on standard output and exits:
     with 0 if the Turn completed, 1 if it failed, 3 if there was nobody to ask for an approval, and 130
@@ -62,7 +67,9 @@ def chat(
     from .display import Display
     from .keyboard import Keyboard
 
-    if sum([bool(agent or workspace or scratch), session is not None, newest]) > 1:
+    if fork and session is None and not newest:
+        raise BadParameter("--fork needs --session or --continue.")
+    if sum([bool((agent and not fork) or workspace or scratch), session is not None, newest]) > 1:
         raise BadParameter("Choose one: --session, --continue, or a new Session's agent and Workspace.")
     if workspace and scratch:
         raise BadParameter("Choose one: --workspace or --scratch.")
@@ -74,10 +81,16 @@ def chat(
         place = _newest(target.client)
     else:
         place = _plan(target.client, agent, workspace, scratch=scratch, greet=message is None)
+    if fork and not isinstance(place, NewSession):
+        place = target.client.fork_session(place.id, agent=agent)
+        note(f"Forked as {place.id[:SHORT_ID]}.", "dim")
+        note_files(target, place)
     name = place.agent if isinstance(place, NewSession) else place.agent_id
     command = message is not None and any(a.id == name and a.kind == "shell" for a in target.client.agents())
     keyboard, display = Keyboard(), (CommandDisplay if command else Display)(target, as_json=as_json)
-    code = keyboard.serve(Conversation(target, display, keyboard, approvals.value).run, place, message)
+    code = keyboard.serve(
+        Conversation(target, display, keyboard, approvals.value, queue=queue).run, place, message
+    )
     raise Exit(display.finish(code) if isinstance(display, CommandDisplay) else code)
 
 

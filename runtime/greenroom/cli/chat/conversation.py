@@ -13,9 +13,12 @@ from greenroom_storage.errors import GreenroomError
 
 from ...client import ApiError, AsyncClient
 from ...client.items import ENDINGS
+from ...client.queued import QUEUE_UPDATED, Waiting
 from ...client.replies import TOO_LATE
 from ..output import one_line
+from ..queue import paused_hint
 from ..target import SHORT_ID, Target
+from ..turns import spent
 from .display import PROMPT, Display
 from .keyboard import Keyboard
 
@@ -47,6 +50,8 @@ class Conversation:
         display: Display,
         keyboard: Keyboard,
         approvals: Literal["ask", "deny", "allow", "wait"],
+        *,
+        queue: bool,
     ) -> None:
         self._target = target
         self._display = display
@@ -59,6 +64,8 @@ class Conversation:
         self._turn_id: str | None = None  # the running Turn
         self._own_turn_id: str | None = None  # the last that we started
         self._own_began = False
+        self._may_queue = queue
+        self._queued: dict[str, Waiting] = {}  # what we sent that has yet to start, by its Turn
         self._action: Action | None = None  # shown, and not answered by us
         self._shown_action_id: str | None = None
         self._waiting = _NONE_WAITING
@@ -73,7 +80,7 @@ class Conversation:
         try:
             async with self._client, trio.open_nursery() as self._nursery:
                 if message is not None:
-                    await self._send(message)
+                    await self._send(message, queue=self._may_queue)
                 elif isinstance(place, Session):
                     await self._attach(place)
                 while self._exit_code is None:
@@ -110,6 +117,11 @@ class Conversation:
             steps.insert(0, self._leave if line is None else lambda: handle(line))
             race.cancel_scope.cancel()
 
+        async def overhear() -> None:
+            line = await self._keyboard.overhear()
+            steps.insert(0, self._leave if line is None else partial(self._say, line, queue=True))
+            race.cancel_scope.cancel()
+
         async with trio.open_nursery() as race:
             if self._action and self._asking:
                 choices = len(self._action.options)
@@ -117,6 +129,8 @@ class Conversation:
                 race.start_soon(read, prompt, self._choose, True)
             elif self._turn_id is None and self._writable:
                 race.start_soon(read, PROMPT, self._say, False)
+            elif self._writable and not self._once:
+                race.start_soon(overhear)
             while isinstance(arrived := await self._steps.receive(), list) and self._hold(arrived):
                 pass
             steps.append(partial(self._take, arrived) if isinstance(arrived, list) else arrived)
@@ -135,6 +149,7 @@ class Conversation:
         if events := held + events:
             self._display.events(events)
             self._seen = events[-1].sequence
+            self._watch_queue(events)
 
     def _later(self, step: Step) -> None:
         self._nursery.start_soon(self._post.send, step)
@@ -144,14 +159,14 @@ class Conversation:
     async def _leave(self) -> None:
         self._exit_code = CANCELLED if self._once else 0
 
-    async def _say(self, line: str) -> None:
+    async def _say(self, line: str, *, queue: bool = False) -> None:
         try:
             if line.strip():
-                await self._send(line)
+                await self._send(line, queue=queue)
         except ApiError as error:
             self._display.note(f"{error.message} [{error.code}]", "red")
 
-    async def _send(self, text: str) -> None:
+    async def _send(self, text: str, *, queue: bool) -> None:
         if isinstance(self._place, NewSession):
             agent, workspace = self._place
             title = one_line(text.strip().partition("\n")[0])
@@ -161,7 +176,13 @@ class Conversation:
             self._turn_id = self._own_turn_id = self._place.latest_turn.id
             self._nursery.start_soon(self._follow, 0)
             return
-        self._turn_id = self._own_turn_id = (await self._client.submit(self._session.id, text)).turn_id
+        admission = await self._client.submit(self._session.id, text, queue=queue)
+        if queue:
+            self._queued[admission.turn_id] = Waiting(admission.turn_id)
+        if admission.queued:
+            self._display.note("Queued.")
+        if self._once or not queue:
+            self._turn_id = self._own_turn_id = admission.turn_id
         if self._once:
             self._nursery.start_soon(self._follow, self._session.last_event_id)
 
@@ -216,7 +237,9 @@ class Conversation:
         if session.status != "active":
             self._display.note(f"This Session is {session.status}.")
             self._exit_code = 0
-        elif not self._writable:
+        elif session.queue and session.queue.paused:
+            self._display.note(paused_hint(self._target, session.id), "yellow")
+        if session.status == "active" and not self._writable:
             self._display.note("You may only watch this Session. Ctrl-C leaves.")
         self._nursery.start_soon(self._follow, transcript.covered_sequence)
 
@@ -237,7 +260,12 @@ class Conversation:
         items = [item for item in transcript.items if not self._once or item.turn_id == self._own_turn_id]
         self._display.history([item for item in items if not self._own(item.turn_id, item.role)], self._seen)
         self._seen = transcript.covered_sequence
-        if self._turn_id and (turn := await client.turn(session_id, self._turn_id)).completed_at:
+        waits = self._queued and self._turn_id in [e.turn_id for e in (await client.queue(session_id)).data]
+        if (
+            self._turn_id
+            and not waits
+            and (turn := await client.turn(session_id, self._turn_id)).completed_at
+        ):
             self._end_turn(turn.id, turn.status, {"code": turn.error_code})
         if not self._once and (active := (session := await client.session(session_id)).active_turn):
             self._turn_id = active.id
@@ -260,12 +288,26 @@ class Conversation:
             for group in ([event] for event in run) if steering else [list(run)]:
                 if self._exit_code is not None:
                     return
-                if (self._once and not self._begun(group[0])) or self._hold(group):
+                if self._once and not self._begun(group[0]):
+                    self._watch_queue(group)
+                    continue
+                if self._hold(group):
                     continue
                 self._show(group)
                 if steering:
                     await self._steer(group[0])
         await self._open_waiting()
+
+    def _watch_queue(self, events: list[Event]) -> None:
+        for event in (event for event in events if event.type == QUEUE_UPDATED):
+            for waiting in self._queued.values():
+                if (setback := waiting.setback(event)) and (self._once or not waiting.in_queue):
+                    self._display.note(f"{setback.message} [{setback.code}]", "yellow")
+                    if self._once:
+                        self._turn_id = None
+                        self._exit_code = CANCELLED if setback.code == "input_withdrawn" else FAILED
+            if event.data["change"] == "paused":
+                self._display.note(paused_hint(self._target, event.session_id), "yellow")
 
     def _begun(self, event: Event) -> bool:
         """A single message is not concerned with the Turn before it."""
@@ -280,6 +322,8 @@ class Conversation:
             self._turn_id = event.turn_id
             if not self._own(event.turn_id):
                 self._display.message("\n".join(block["text"] for block in data["input"]))
+            if self._queued.pop(data["turnId"], None):
+                self._own_turn_id = event.turn_id
         elif event.type in ENDINGS:
             self._end_turn(event.turn_id, ENDINGS[event.type], data)
         elif event.type != "action.updated":
@@ -296,6 +340,8 @@ class Conversation:
         if turn_id == self._turn_id:
             self._turn_id, self._action, self._interrupted = None, None, False
         if not self._once:
+            if usage := data.get("usage"):
+                self._display.note(spent(usage["inputTokens"], usage["outputTokens"], usage["durationMs"]))
             self._display.note("")
         elif turn_id == self._own_turn_id:
             self._exit_code = {"completed": UNASKED * self._unasked, "cancelled": CANCELLED}.get(

@@ -5,6 +5,7 @@ reads lines, and Trio runs beside it.
 """
 
 import os
+import select
 import signal
 import sys
 import termios
@@ -81,6 +82,14 @@ class Keyboard:
             if reply.exception():
                 raise
         return reply.result()
+
+    async def overhear(self) -> str | None:
+        """What is entered while there is no prompt, or None at Ctrl-D. Lines that come together are one."""
+        await trio.lowlevel.wait_readable(0)
+        entered = b""
+        while select.select([0], [], [], 0)[0] and (line := os.read(0, 2**16)):
+            entered += line
+        return entered.decode(sys.stdin.encoding, errors="replace").removesuffix("\n") if entered else None
 
     def _answer(self, request: _Request) -> str | None:
         draft = ""
