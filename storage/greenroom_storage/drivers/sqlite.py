@@ -6,7 +6,7 @@ import functools
 import os
 import re
 import sqlite3
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from itertools import chain
 from pathlib import Path
@@ -15,13 +15,16 @@ from typing import Any, cast
 import aiosqlite
 import msgspec
 
-from ..errors import Corrupt, SetupError
+from ..errors import Corrupt, SetupError, Unavailable
 from ..table import Row
 from . import Mode, T, Transaction, constraint_violated, disk_full, unavailable
+from .sqlite_erasure import Sweep
 
 READERS = 2  # more would only fight over the GIL
 MAX_ROWS = 128  # in one INSERT
 WAL_LIMIT = 64 * 2**20  # what the WAL shrinks back to after a large write
+ERASE_ATTEMPTS = 10  # at one slice, while readers are in the way
+ERASE_PAUSE = 0.01  # between slices, for the other writers
 
 _SPELLINGS = [
     (r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))"),
@@ -49,6 +52,8 @@ def _insert_of_many(sql: str, width: int, count: int) -> str:
 
 class SqliteTransaction:
     """Its methods block instead of suspending, since it lives on the connection's own thread."""
+
+    dialect = "sqlite"
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -103,7 +108,7 @@ class SqliteDriver:
             await self._connect(
                 self._writer,
                 "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-                f"PRAGMA journal_size_limit = {WAL_LIMIT};",
+                f"PRAGMA journal_size_limit = {WAL_LIMIT}; PRAGMA secure_delete = ON;",
             )
             for _ in range(READERS):
                 await self._connect(self._readers, "PRAGMA query_only = ON;")
@@ -124,7 +129,9 @@ class SqliteDriver:
                 "database_in_use",
                 f"Another Greenroom server is using {self._path}. Stop it, or choose another --data-dir.",
             ) from None
-        path.touch(mode=0o600)
+        # Open until the connections are closed: closing any descriptor of a file ends all our locks on it.
+        self._descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+        self._opened.callback(os.close, self._descriptor)
 
     async def _connect(self, pool: asyncio.LifoQueue[aiosqlite.Connection], pragmas: str) -> None:
         uri = f"{self._path.resolve().as_uri()}?mode={'ro' if self._read_only else 'rw'}"
@@ -142,11 +149,35 @@ class SqliteDriver:
 
     async def run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
         assert not (self._read_only and mode == "write")
-        pool = self._writer if mode == "write" else self._readers
+        return await self._visit(self._writer if mode == "write" else self._readers, _transact, mode, query)
+
+    def erase(self) -> Iterator[Coroutine[Any, Any, None]]:
+        sweep = Sweep(self._path.resolve(), self._descriptor)
+        while not sweep.done:
+            yield self._advance(sweep)
+
+    async def _advance(self, sweep: Sweep) -> None:
+        going_on = False
+        try:
+            for attempt in range(ERASE_ATTEMPTS):
+                await asyncio.sleep(ERASE_PAUSE * (1 + 10 * attempt))
+                if await self._visit(self._writer, sweep.advance):
+                    going_on = not sweep.done
+                    return
+            raise Unavailable("storage_unavailable", "A long read, such as a backup, keeps the WAL in use.")
+        except OSError as error:
+            raise unavailable(error) from error
+        finally:
+            if not going_on:
+                await self._visit(self._writer, sweep.close)
+
+    async def _visit(
+        self, pool: asyncio.LifoQueue[aiosqlite.Connection], work: Callable[..., T], *args: object
+    ) -> T:
         connection = await pool.get()
         try:
             # aiosqlite has no public way to run a function on its thread, so its minor version is pinned.
-            result: T = await connection._execute(_transact, connection._conn, mode, query)  # type: ignore[no-untyped-call]
+            result: T = await connection._execute(work, connection._conn, *args)  # type: ignore[no-untyped-call]
             return result
         except sqlite3.IntegrityError as error:
             raise constraint_violated(error) from error
