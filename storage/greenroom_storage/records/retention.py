@@ -5,8 +5,16 @@ from typing import Literal
 from . import Record
 
 Stage = Literal["hidden", "retired", "collecting", "collected"]
-Purpose = Literal["download", "fork", "snapshot", "inventory", "backup"]
+Purpose = Literal["download", "inventory", "backup"]
 DiscardKind = Literal["resource", "upload", "snapshot"]
+Blocker = Literal[
+    "session_frozen",
+    "session_not_retired",
+    "recovery_protected",
+    "grace_period",
+    "reader_active",
+    "put_unresolved",
+]
 
 EVERY_SESSION = ""
 

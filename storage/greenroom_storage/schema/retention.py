@@ -20,7 +20,9 @@ RETIREMENTS = Table(
     Index("retirements_pending", "deleted_at, session_id", PENDING),
     Index("retirements_begun", "position", BEGUN, unique=True),
 )
-READ_LEASES = Table("read_leases", ReadLease, "session_id, id", Index("read_leases_by_expiry", "expires_at"))
+READ_LEASES = Table(
+    "read_leases", ReadLease, "session_id, id", Index("read_leases_by_expiry", "expires_at"), transient=True
+)
 DISCARDS = Table(
     "discards", Discard, "session_id, kind, name", Index("discards_by_due", "due_at"), collected=True
 )
