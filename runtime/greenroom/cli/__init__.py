@@ -8,7 +8,7 @@ import typer
 
 from greenroom_storage.errors import GreenroomError
 
-from . import artifacts, keys, sessions
+from . import artifacts, keys, queue, sessions
 from .chat import chat
 from .export import export
 from .grants import grant, grants, revoke
@@ -32,6 +32,7 @@ app = typer.Typer(
 for command in serve, chat, link, search, status, export, grant, revoke, grants:
     app.command()(command)
 app.add_typer(sessions.app, name="sessions")
+app.add_typer(queue.app, name="queue")
 app.add_typer(artifacts.app, name="artifacts")
 app.add_typer(keys.app, name="keys")
 

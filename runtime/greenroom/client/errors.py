@@ -35,7 +35,7 @@ class Unreachable(GreenroomError):
 
 
 class TurnFailed(GreenroomError):
-    """The Turn ended without completing. The code is the Turn's, or `turn_cancelled`."""
+    """The Turn did not complete. The code is the Turn's, `turn_cancelled`, or why it did not start."""
 
 
 def passing(error: GreenroomError) -> bool:
