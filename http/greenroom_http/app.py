@@ -1,6 +1,8 @@
 """The Quart application: every route goes through the same checks, in the same order."""
 
+import logging
 from collections.abc import Awaitable, Callable
+from time import monotonic
 from typing import Any
 
 import msgspec
@@ -13,20 +15,25 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed
 from werkzeug.routing import MapAdapter
 
 from greenroom_actors.core import Core
+from greenroom_actors.diagnostics import request_logger
 from greenroom_storage.errors import Invalid, NotFound
 from greenroom_storage.values import clean_json
 
 from . import websocket
 from .auth import Authenticator, check_worker
-from .call import Call, convert, parse_json
-from .errors import RETRYABLE, HttpError, describe
+from .call import Call
+from .capacity import Capacity, too_many_connections
+from .connection import Connection
+from .documents import convert, parse_json
+from .errors import RETRYABLE, HttpError
 from .metrics import Metrics
 from .options import HttpOptions
 from .origins import PREFLIGHT_HEADERS, Origins
 from .routes import ROUTES
 from .routing import Route
+from .wire.store import STORE_HEADER
 
-UNREAD_BODY_LIMIT = 32 * 2**20
+JSON = "application/json"
 
 _ALWAYS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "private, no-store"}
 
@@ -42,18 +49,21 @@ class _Quart(QuartTrio):
 class App:
     """An ASGI application, for `server.HttpServer`."""
 
-    def __init__(self, core: Core, options: HttpOptions, local_url: str) -> None:
+    def __init__(self, core: Core, options: HttpOptions, url: str) -> None:
         self.core = core
         self.options = options
-        self.base_url = (options.public_url or local_url).rstrip("/")
+        self.url = url  # where it listens
+        self.base_url = (options.public_url or url).rstrip("/")
         self.routes = [route for route in ROUTES if route.access != "worker" or options.worker_key]
         self.authenticator = Authenticator(core.credentials, options.signing_key)
-        self.metrics = Metrics(core)
+        self.capacity = Capacity(options.limits)
+        self.metrics = Metrics(core, self.capacity)
         self.closing = trio.Event()
         self.openapi: dict[str, Any] | None = None  # built at the first request for it
         self._origins = Origins(options)
         self._quart = quart = _Quart(__name__, static_folder=None)
-        quart.config.update(MAX_CONTENT_LENGTH=UNREAD_BODY_LIMIT, RESPONSE_TIMEOUT=None)
+        # `Call.read_body` bounds bodies, and streams have no time limit.
+        quart.config.update(MAX_CONTENT_LENGTH=None, RESPONSE_TIMEOUT=None)
         quart.url_map.merge_slashes = False
         for route in self.routes:
             name = f"{route.method} {route.path}"
@@ -70,18 +80,38 @@ class App:
         # A proxy may or may not strip the prefix, and local clients do not know it.
         if (prefix := self._origins.prefix) and f"{scope['path']}/".startswith(f"{prefix}/"):
             scope["path"] = scope["path"].removeprefix(prefix) or "/"
-        await self._quart.asgi_app(scope, receive, send)
+        releases = scope["state"]["releases"] = []  # a response outlives its handler
+        try:
+            await self._quart.asgi_app(scope, receive, send)
+        finally:
+            for release in releases:
+                release()
 
     def close(self) -> None:
         """End every stream, so that the server can stop."""
         self.closing.set()
         self.core.streams.end_all()
 
+    def record(self, call: Call, route: Route, status: int) -> None:
+        """Count an answer. The log gets the route's template: a real path or query may hold a secret."""
+        self.metrics.count(route, status)
+        if request_logger.isEnabledFor(logging.DEBUG):
+            request_logger.debug(
+                "request",
+                request_id=call.request_id,
+                route=f"{route.method} {route.path}",
+                status=status,
+                ms=round((monotonic() - call.started) * 1000, 1),
+                tenant=call.authenticated and call.authenticated.tenant,
+                actor=call.authenticated and call.authenticated.actor,
+                session=call.session_id,
+            )
+
     def _view_for(self, route: Route) -> Callable[..., Awaitable[Response]]:
         async def view(**path: str) -> Response:
-            call = Call(self, http=request_ctx.request)
+            call = Call(self, http=request_ctx.request, session_id=path.get("session_id"))
             response = await self._respond(call, call.request, lambda: _serve(route, call, path))
-            self.metrics.count(route, response.status_code)
+            self.record(call, route, response.status_code)
             return response
 
         return view
@@ -91,6 +121,7 @@ class App:
         call.adopt_request_id(socket.headers.get("X-Request-Id"))
         try:
             self._check_origin(call, socket)
+            _refuse_surplus(call, socket.scope["state"]["connection"])
             principal = await websocket.authenticate_handshake(self, socket)
         except Exception as error:
             return _finish(call, _error_response(call, error))
@@ -124,27 +155,37 @@ class App:
         headers, local = request.headers, request.scope["server"]
         assert local is not None and local[1] is not None
         call.headers |= self._origins.check(
-            headers.get("Host", ""), headers.get("Origin"), (local[0], local[1])
+            headers.get("Host", ""), headers.get("Origin"), (local[0], local[1]), request.is_secure
         )
+
+
+def _refuse_surplus(call: Call, connection: Connection, *, vital: bool = False) -> None:
+    if connection.surplus:
+        call.headers["Connection"] = "close"
+        if not vital:
+            raise too_many_connections()
 
 
 async def _serve(route: Route, call: Call, path: dict[str, str]) -> Response:
     request = call.request
+    _refuse_surplus(call, call.connection, vital=route.vital)
     if route.access == "worker":
         check_worker(request, call.app.options.worker_key)
     elif route.access != "open":
         call.authenticated = await call.app.authenticator.authenticate(
             request, lambda: call.read_body(route.max_body), tickets=route.tickets
         )
+        call.headers[STORE_HEADER] = call.core.context.database.store.id
     given = clean_json(request.args.to_dict() | path)
     arguments = msgspec.structs.asdict(convert(given, route.parameters, strict=False))
     if route.body is bytes:
         arguments["body"] = await call.read_body(route.max_body)
     elif route.body is not None:
-        if request.mimetype != "application/json":
+        if request.mimetype != JSON:
             raise HttpError(415, "unsupported_media_type", "Send the body as Content-Type: application/json.")
-        arguments["body"] = body = convert(await parse_json(await call.read_body(route.max_body)), route.body)
-        call.adopt_request_id(getattr(body, "request_id", None))
+        document = await parse_json(await call.read_body(route.max_body), call.app.options.limits)
+        arguments["body"] = convert(document, route.body)
+        call.adopt_body(arguments["body"])
     if route.idempotent:
         keys = request.headers.getlist("Idempotency-Key")
         if len(keys) != 1:
@@ -152,23 +193,23 @@ async def _serve(route: Route, call: Call, path: dict[str, str]) -> Response:
                 "invalid_request", "Send one Idempotency-Key header: any text that is new for this request."
             )
         arguments["idempotency_key"] = keys[0]
-    result = await route.handler(call, **arguments)
-    return result if isinstance(result, Response) else _json_response(result, route.status)
-
-
-def _json_response(value: object, status: int) -> Response:
-    return Response(msgspec.json.encode(value), status, content_type="application/json")
+    if isinstance(result := await call.handle(route, arguments), Response):
+        return result
+    answer = msgspec.json.encode(result)
+    if not route.vital:
+        call.make_room(0, len(answer))
+    return Response(answer, route.status, content_type=JSON)
 
 
 def _error_response(call: Call, error: Exception) -> Response:
-    status, members = describe(error, call.request_id)
+    status, members = call.describe(error)
     if isinstance(error, HttpError):
         call.headers |= error.headers
     if status == 401:
         call.headers["WWW-Authenticate"] = "Bearer"
     if status in RETRYABLE:
         call.headers["Retry-After"] = "1"
-    return _json_response({"error": members}, status)
+    return Response(msgspec.json.encode({"error": members}), status, content_type=JSON)
 
 
 def _finish(call: Call, response: Response) -> Response:

@@ -1,31 +1,29 @@
-"""One call of a route, over HTTP or the WebSocket: who makes it, and how its input is read."""
+"""One call of a route, over HTTP or the WebSocket: who makes it, what it holds, and how its body is read."""
 
-import json
 import re
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any
 
-import msgspec
 import trio
 from quart import Request
-from werkzeug.exceptions import RequestEntityTooLarge
 
 from greenroom_actors.access.principal import Principal
 from greenroom_actors.core import Core
-from greenroom_storage.errors import Invalid, TooLarge
-from greenroom_storage.values import clean_json
+from greenroom_storage.errors import TooLarge
 
-from .errors import HttpError
-from .server import Connection
+from .capacity import SMALL, Buffers
+from .connection import Connection
+from .errors import HttpError, describe
+from .routing import Route
 
 if TYPE_CHECKING:
     from .app import App
 
-T = TypeVar("T")
-
 BODY_TIMEOUT = 60.0
-PARSE_IN_THREAD = 64 * 2**10
 
 
 @dataclass
@@ -35,7 +33,10 @@ class Call:
     headers: dict[str, str] = field(default_factory=dict)  # for the response
     authenticated: Principal | None = None
     http: Request | None = None  # None over the WebSocket
+    session_id: str | None = None  # for the log
+    started: float = field(default_factory=monotonic)
     _body: bytes | None = None
+    _buffers: Buffers | None = None
 
     @property
     def core(self) -> Core:
@@ -60,48 +61,72 @@ class Call:
         if offered and re.fullmatch(r"[!-~]{1,128}", offered):
             self.request_id = offered
 
+    def adopt_body(self, body: object) -> None:
+        self.adopt_request_id(getattr(body, "request_id", None))
+        self.session_id = self.session_id or getattr(body, "session_id", None)
+
     def mark_replay(self, replayed: bool) -> None:
         self.headers["X-Qwen-Idempotent-Replay"] = "true" if replayed else "false"
 
-    async def read_body(self, limit: int) -> bytes:
+    async def handle(self, route: Route, arguments: dict[str, Any]) -> Any:
+        if route.vital:
+            return await route.handler(self, **arguments)
+        requests = self.app.capacity.requests
+        requests.take()
+        try:
+            return await route.handler(self, **arguments)
+        finally:
+            requests.release()
+
+    def describe(self, error: Exception) -> tuple[int, dict[str, object]]:
+        """The status and the envelope's `error` member."""
+        status, members = describe(error, self.request_id, self.session_id)
+        self.app.metrics.errors[str(members["code"])] += 1
+        return status, members
+
+    def hold_stream(self) -> None:
+        """Count this request as one of its tenant's streams until it ends, or refuse it."""
+        streams, tenant = self.app.capacity.streams, self.principal.tenant
+        streams.take(tenant)
+        self._at_end(partial(streams.release, tenant))
+
+    def make_room(self, before: int, after: int) -> None:
+        """For a body or an answer that grows from one size to another. It is kept until the request ends."""
+        if after > SMALL:
+            if self._buffers is None:
+                self._buffers = Buffers(self.app.capacity, self.authenticated)
+                self._at_end(self._buffers.close)
+            self._buffers.grow(before, after)
+
+    def _at_end(self, release: Callable[[], None]) -> None:
+        self.request.scope["state"]["releases"].append(release)
+
+    async def read_body(self, limit: int | None) -> bytes:
+        """`limit` is the route's own, if it has one."""
         if self._body is None:
-            self._body = await _read_body(self.request, limit)
+            with trio.move_on_after(BODY_TIMEOUT):
+                self._body = await self._receive_body(limit)
+        if self._body is None:
+            message = f"The request body did not arrive within {BODY_TIMEOUT:.0f} seconds."
+            raise HttpError(408, "request_timeout", message)
         return self._body
 
+    async def _receive_body(self, own_limit: int | None) -> bytes:
+        limit, body, room = own_limit or self.app.options.limits.body_bytes, bytearray(), 0
 
-async def _read_body(request: Request, limit: int) -> bytes:
-    too_large = TooLarge("payload_too_large", f"The request body must be at most {limit:,} bytes.")
-    if (request.content_length or 0) > limit:
-        raise too_large
-    body = bytearray()
-    with trio.move_on_after(BODY_TIMEOUT):
-        try:
-            async for piece in request.body:
-                body += piece
-                if len(body) > limit:
-                    raise too_large
-        except RequestEntityTooLarge:
-            raise too_large from None
+        def expect(size: int) -> None:
+            nonlocal room
+            if size > limit:
+                setting = "" if own_limit else " (limits.body_bytes)"
+                message = f"The request body must be at most {limit:,} bytes{setting}."
+                raise TooLarge("payload_too_large", message)
+            if size > room:
+                self.make_room(room, size)
+                room = size
+
+        expect(self.request.content_length or 0)
+        self.connection.read_on()
+        async for piece in self.request.body:
+            expect(len(body) + len(piece))
+            body += piece
         return bytes(body)
-    raise HttpError(
-        408, "request_timeout", f"The request body did not arrive within {BODY_TIMEOUT:.0f} seconds."
-    )
-
-
-async def parse_json(text: bytes | str) -> Any:
-    """Clean JSON. The standard parser, because msgspec refuses the lone surrogates that clients do send."""
-
-    def parse() -> Any:
-        try:
-            return clean_json(json.loads(text))
-        except (ValueError, RecursionError) as error:
-            raise Invalid("invalid_request", f"The body is not valid JSON: {error}.") from None
-
-    return parse() if len(text) < PARSE_IN_THREAD else await trio.to_thread.run_sync(parse)
-
-
-def convert(value: object, type: type[T], *, strict: bool = True) -> T:
-    try:
-        return msgspec.convert(value, type, strict=strict)
-    except msgspec.ValidationError as error:
-        raise Invalid("invalid_request", f"{str(error)[:300]}.") from None

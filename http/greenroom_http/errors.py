@@ -28,12 +28,14 @@ class HttpError(GreenroomError):
         self.headers = headers or {}
 
 
-def describe(raised: BaseException, request_id: str) -> tuple[int, dict[str, object]]:
+def describe(
+    raised: BaseException, request_id: str, session_id: str | None = None
+) -> tuple[int, dict[str, object]]:
     """The status and the envelope's `error` member. Anything that is our fault is logged."""
     error = sole_error(raised)
     status = error.status if isinstance(error, HttpError) else _STATUSES.get(type(error), 500)  # type: ignore[arg-type]
     if status == 500:
-        logger.error("request failed", request_id=request_id, exc_info=raised)
+        logger.error("request failed", request_id=request_id, session=session_id, exc_info=raised)
     if not isinstance(error, GreenroomError):
         error = GreenroomError("internal_error", "The server hit a fault. Its log has this request id.")
     members = {"code": error.code, "message": error.message, "request_id": request_id, **error.details}

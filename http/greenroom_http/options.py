@@ -1,6 +1,8 @@
 """What an operator can tune about the HTTP surfaces."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from greenroom_actors.limits import Limits
 
 
 @dataclass(frozen=True)
@@ -10,3 +12,4 @@ class HttpOptions:
     signing_key: str | None = None
     worker_key: str | None = None  # turns the internal routes on
     heartbeat_interval: float = 15
+    limits: Limits = field(default_factory=Limits)

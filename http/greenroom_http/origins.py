@@ -15,7 +15,8 @@ PREFLIGHT_HEADERS = {
     "Access-Control-Max-Age": "600",
 }
 _EXPOSED = (
-    "X-Request-Id, X-Qwen-Idempotent-Replay, Retry-After, ETag, Content-Range, Accept-Ranges, Repr-Digest"
+    "X-Request-Id, X-Qwen-Idempotent-Replay, Retry-After, ETag, Content-Range, Accept-Ranges, "
+    "Repr-Digest, Greenroom-Store"
 )
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
@@ -40,16 +41,16 @@ class Origins:
             scheme, host = self._public.split("://")
             self._public_hosts = {host, host + _DEFAULT_PORTS[scheme]}
 
-    def check(self, host: str, origin: str | None, local: tuple[str, int]) -> dict[str, str]:
+    def check(self, host: str, origin: str | None, local: tuple[str, int], tls: bool) -> dict[str, str]:
         """Returns the CORS headers to send. `local` is the address that the client connected to."""
-        host = host.lower()
+        host, scheme = host.lower(), "https" if tls else "http"
         public = host in self._public_hosts
-        if not public and not _names(host, local):
+        if not public and not _names(host, local, scheme):
             raise Forbidden(
                 "host_not_allowed",
                 f"This server does not answer to the Host {host[:100]!r}. To serve it there, set public_url.",
             )
-        if origin is None or origin == self._public or (origin == f"http://{host}" and not public):
+        if origin is None or origin == self._public or (origin == f"{scheme}://{host}" and not public):
             return {}
         if origin not in self._allowed:
             raise Forbidden(
@@ -63,8 +64,8 @@ class Origins:
         }
 
 
-def _names(host: str, local: tuple[str, int]) -> bool:
+def _names(host: str, local: tuple[str, int], scheme: str) -> bool:
     # DNS cannot rebind an address or `localhost`.
     address, port = local
     names = (authority(address, port), f"localhost:{port}")
-    return host in names or f"{host}:80" in names
+    return host in names or host + _DEFAULT_PORTS[scheme] in names

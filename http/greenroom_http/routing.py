@@ -19,8 +19,6 @@ import msgspec
 Handler = Callable[..., Awaitable[Any]]
 H = TypeVar("H", bound=Handler)
 
-MAX_BODY = 10 * 2**20
-
 Access = Literal[
     "open", "signed_in", "key", "reader", "operator", "creator", "workspace_owner", "admin", "worker"
 ]
@@ -52,7 +50,8 @@ class Route:
     other_statuses: tuple[int, ...] = ()  # further successes, such as 206
     headers: Mapping[str, str] = field(default_factory=dict)  # optional request headers, described
     tickets: bool = False
-    max_body: int = MAX_BODY
+    max_body: int | None = None  # in place of limits.body_bytes
+    vital: bool = False  # answered even past the node's capacity
 
     def __post_init__(self) -> None:
         signature = inspect.signature(self.handler, eval_str=True)

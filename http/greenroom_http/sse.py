@@ -13,7 +13,7 @@ from greenroom_actors.usecases.streams import Subscription
 from greenroom_storage.errors import GreenroomError
 
 from .call import Call
-from .server import Connection
+from .connection import Connection
 from .wire.public import RESYNC, Resync
 from .wire.webshell import ShellResync
 
@@ -52,6 +52,7 @@ def stream(
 ) -> Response:
     if call.request.method == "HEAD":
         return Response(b"", headers=_HEADERS, content_type=MEDIA_TYPE)
+    call.hold_stream()
     streams, connection = call.core.streams, call.connection
     # Proxies such as nginx speak HTTP/1.0 by default, which has no chunks.
     sink = _Sink(connection, call.request.http_version != "1.0", call.app.options.heartbeat_interval)
@@ -67,7 +68,8 @@ def stream(
                 frame = resync(head.session_id, head.replay_floor, head.covered_sequence, "reload_snapshot")
                 yield b"event:%b\ndata:%b\n\n" % (RESYNC.encode(), msgspec.json.encode(frame))
         except GreenroomError as error:
-            logger.warning("stream failed", code=error.code, reason=error.message)
+            where = {"request_id": call.request_id, "session": subscription.session_id}
+            logger.warning("stream failed", code=error.code, reason=error.message, **where)
             connection.abort()
 
     return Response(body(), headers=_HEADERS, content_type=MEDIA_TYPE)

@@ -16,12 +16,14 @@ from greenroom_actors.access.principal import Principal
 from greenroom_actors.access.rechecks import Watch
 from greenroom_actors.usecases.listing import ListChange
 from greenroom_actors.usecases.streams import Subscription
-from greenroom_storage.errors import Busy, GreenroomError, Invalid, NotFound, Unauthenticated
+from greenroom_storage.errors import Busy, GreenroomError, Invalid, NotFound, TooLarge, Unauthenticated
 
 from .auth import SIGNATURE, bearer_secret
-from .call import Call, convert, parse_json
+from .call import Call
+from .capacity import Buffers
+from .connection import Connection
+from .documents import convert, parse_json
 from .encoders import socket_events
-from .errors import describe
 from .views import shell_session
 from .wire import socket as wire
 from .wire.webshell import PREFIX, ShellResync
@@ -35,7 +37,6 @@ MAX_AUTH = 4096  # characters; a stranger gets no more parsed
 CLOSE_TIMEOUT = 1.0
 MAX_REQUESTS = 16  # at once; past it we stop reading
 MAX_CATCHING_UP = 4
-MAX_SUBSCRIPTIONS = 10_000
 GOING_AWAY = 1001
 UNAUTHENTICATED = 4401
 
@@ -56,25 +57,30 @@ async def authenticate_handshake(app: "App", socket: Websocket) -> Principal | N
 
 
 async def serve(app: "App", socket: Websocket, principal: Principal | None) -> None:
+    connection: Connection = socket.scope["state"]["connection"]
     await socket.accept()
     secret, code = bearer_secret(socket), UNAUTHENTICATED
     try:
         if principal is None:
             with trio.fail_after(AUTH_TIMEOUT):
                 first = await socket.receive() or ""
-            secret = convert(await parse_json(first if len(first) <= MAX_AUTH else ""), wire.Auth).token
+            document = await parse_json(first if len(first) <= MAX_AUTH else "", app.options.limits)
+            secret = convert(document, wire.Auth).token
             principal = await app.core.credentials.authenticate(secret)
-    except (Invalid, Unauthenticated, trio.TooSlowError):
+    except (Invalid, TooLarge, Unauthenticated, trio.TooSlowError):
         pass
     except GreenroomError:
         code = GOING_AWAY
     else:
-        code = await _Peer(app, socket, principal, secret).run()
+        buffers = Buffers(app.capacity, principal)
+        socket.scope["state"]["releases"].append(buffers.close)
+        connection.meter_messages(buffers.grow)
+        code = await _Peer(app, socket, principal, secret, buffers).run()
     with trio.move_on_after(CLOSE_TIMEOUT):
         await socket.close(code)
     with trio.move_on_after(CLOSE_TIMEOUT):
         await trio.sleep_forever()  # Quart cancels this when the client has closed too
-    socket.scope["state"]["connection"].abort()
+    connection.abort()
 
 
 class _Sink:
@@ -104,8 +110,12 @@ class _Sink:
 
 
 class _Peer:
-    def __init__(self, app: "App", socket: Websocket, principal: Principal, secret: str | None) -> None:
+    def __init__(
+        self, app: "App", socket: Websocket, principal: Principal, secret: str | None, buffers: Buffers
+    ) -> None:
         self._app = app
+        self._limits = app.options.limits
+        self._buffers = buffers
         self._core = app.core
         self._socket = socket
         self._principal = principal
@@ -124,12 +134,22 @@ class _Peer:
 
     async def run(self) -> int:
         """Returns the code to close with."""
+        try:
+            await self._converse()
+        finally:
+            self._app.capacity.streams.release(self._principal.tenant, len(self._subscriptions))
+        return self._close_code
+
+    async def _converse(self) -> None:
         principal, interval = self._principal, self._app.options.heartbeat_interval
         async with trio.open_nursery() as self._nursery:
             with self._core.rechecker.watching(Watch(principal, None, self._signed_out)):
                 self._nursery.start_soon(self._write)
+                store_id = self._core.context.database.store.id
                 await self._send(
-                    wire.Ready(principal.tenant, principal.actor, principal.admin, int(interval * 1000))
+                    wire.Ready(
+                        principal.tenant, principal.actor, principal.admin, int(interval * 1000), store_id
+                    )
                 )
                 self._nursery.start_soon(self._read)
                 while not self._app.closing.is_set():
@@ -138,7 +158,6 @@ class _Peer:
                     with suppress(trio.WouldBlock):  # anything else being sent is a sign of life too
                         self._outbox.send_nowait(msgspec.json.encode(wire.Heartbeat()))
             self._nursery.cancel_scope.cancel()
-        return self._close_code
 
     def _signed_out(self) -> None:
         self._close_code = UNAUTHENTICATED
@@ -153,41 +172,48 @@ class _Peer:
 
     async def _read(self) -> NoReturn:
         while True:
-            text, call, message_id = await self._socket.receive(), Call(self._app), None
+            text, call, message_id = await self._socket.receive() or "", Call(self._app), None
             try:
-                document = await parse_json(text or "")
+                document = await parse_json(text, self._limits)
                 message_id = convert(document, wire.Numbered).id
                 message: wire.ClientMessage = convert(document, wire.ClientMessage)  # type: ignore[arg-type]
                 if self._secret is not None:
                     await self._core.credentials.authenticate(self._secret)
                 call.authenticated = self._principal
+                if isinstance(message, wire.Request):
+                    await self._requests.acquire()
+                    self._nursery.start_soon(self._answer, call, message, len(text))
+                    continue
                 await self._handle(call, message)
             except Unauthenticated:
                 self._signed_out()
             except Exception as error:
                 await self._refuse(call, message_id, error)
+            self._buffers.release(len(text))
 
-    async def _refuse(self, call: Call, message_id: wire.Id | None, error: Exception) -> None:
-        status, members = describe(error, call.request_id)
+    async def _refuse(self, call: Call, message_id: wire.Id | None, error: Exception) -> int:
+        status, members = call.describe(error)
         await self._outbox.send(
             msgspec.json.encode({"type": "error", "id": message_id, "status": status, "error": members})
         )
+        return status
 
     async def _handle(self, call: Call, message: wire.ClientMessage) -> None:
         match message:
-            case wire.Request():
-                await self._requests.acquire()
-                self._nursery.start_soon(self._answer, call, message)
-            case wire.Subscribe(id, session_id, after):
+            case wire.Subscribe(id, session_id, after, store_id):
+                call.session_id = session_id
                 self._unsubscribe(session_id)
-                if len(self._subscriptions) >= MAX_SUBSCRIPTIONS:
+                if len(self._subscriptions) >= (most := self._limits.subscriptions_per_socket):
                     raise Busy(
                         "too_many_subscriptions",
-                        f"A connection follows at most {MAX_SUBSCRIPTIONS:,} Sessions.",
+                        f"A socket follows at most {most:,} Sessions (limits.subscriptions_per_socket).",
                     )
-                subscription = await self._core.streams.subscribe(self._principal, session_id, after)
-                await self._send(wire.Response(id, {}))
+                subscription = await self._core.streams.subscribe(
+                    self._principal, session_id, after, store_id
+                )
+                self._app.capacity.streams.take(self._principal.tenant)
                 self._subscriptions[session_id] = scope = trio.CancelScope()
+                await self._send(wire.Response(id, {}))
                 self._nursery.start_soon(self._follow, subscription, scope)
             case wire.Unsubscribe(id, session_id):
                 self._unsubscribe(session_id)
@@ -200,22 +226,31 @@ class _Peer:
             case wire.Auth():
                 raise Invalid("invalid_request", "This connection is signed in already.")
 
-    async def _answer(self, call: Call, request: wire.Request) -> None:
+    async def _answer(self, call: Call, request: wire.Request, size: int) -> None:
+        route = self._methods.get(request.method)
         try:
-            if (route := self._methods.get(request.method)) is None:
+            if route is None:
                 raise NotFound(
                     "not_found", "There is no such method. They are the WebShell routes, less the prefix."
                 )
             body: Any = convert(request.params, route.body)
-            call.adopt_request_id(body.request_id)
-            await self._send(wire.Response(request.id, await route.handler(call, body=body)))
+            call.adopt_body(body)
+            answer = msgspec.json.encode(wire.Response(request.id, await call.handle(route, {"body": body})))
+            self._buffers.grow(0, len(answer))
+            await self._outbox.send(answer)
+            self._buffers.release(len(answer))
+            status = route.status
         except Exception as error:
-            await self._refuse(call, request.id, error)
+            status = await self._refuse(call, request.id, error)
         finally:
             self._requests.release()
+            self._buffers.release(size)
+        if route:
+            self._app.record(call, route, status)
 
     def _unsubscribe(self, session_id: str) -> None:
         if scope := self._subscriptions.pop(session_id, None):
+            self._app.capacity.streams.release(self._principal.tenant)
             scope.cancel()
 
     async def _follow(self, subscription: Subscription, scope: trio.CancelScope) -> None:
@@ -236,7 +271,7 @@ class _Peer:
                 last = wire.Ended(session_id, "unavailable")
             await self._send(last)
         if self._subscriptions.get(session_id) is scope:
-            del self._subscriptions[session_id]
+            self._unsubscribe(session_id)
 
     async def _follow_list(self) -> None:
         async def send(change: ListChange) -> None:

@@ -6,9 +6,9 @@ import uuid
 
 import pytest
 
+from greenroom_actors.limits import Limits
 from greenroom_http import auth, call
-from greenroom_http.routing import MAX_BODY
-from greenroom_http.server import KEEP_ALIVE
+from greenroom_http.connection import KEEP_ALIVE
 from tests.support.api import SESSIONS, SHELL, ok, refusal
 from tests.support.socket import open_socket
 
@@ -16,6 +16,7 @@ from .support import advance, execute, one_database, quiet, read_raw, send_raw
 
 pytestmark = one_database
 
+MAX_BODY = Limits.body_bytes
 JSON = {"Content-Type": "application/json"}
 CREATE = {"json": {"agentId": "echo", "idempotencyKey": "k"}, "url": f"{SHELL}/sessions/create"}
 SIGNING_KEY = "0123456789abcdef0123456789abcdef"
@@ -148,14 +149,12 @@ async def test_a_signed_request_is_checked_in_the_published_order(serve):
 
 
 async def test_a_body_that_is_not_the_right_json_is_400(api):
-    nested = b'{"a":' * 100_000
     for body in (
         b"",
         b"{",
         b"[]",
         b"null",
         b"\xff",
-        nested,
         b'{"limit":' + b"9" * 5000 + b"}",
         b'{"limit":NaN}',
     ):

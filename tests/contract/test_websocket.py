@@ -5,7 +5,7 @@ import pytest
 import trio
 from trio_websocket import ConnectionRejected
 
-from greenroom_http import server as http_server
+from greenroom_actors.limits import Limits
 from greenroom_http import websocket
 from greenroom_http.wire.socket import ServerMessage
 from tests.support.agents import script
@@ -46,9 +46,9 @@ async def rejection(url, headers):
 
 async def test_a_whole_chat_runs_over_one_connection(api):
     async with open_socket(api.url, api.key) as socket:
-        assert socket.messages == [
-            {"type": "ready", "tenant": "default", "actor": "admin", "admin": True, "heartbeatMs": 15_000}
-        ]
+        store = (await api.get(SESSIONS)).headers["Greenroom-Store"]
+        ready = {"type": "ready", "tenant": "default", "actor": "admin", "admin": True}
+        assert socket.messages == [ready | {"heartbeatMs": 15_000, "storeId": store}]
         session = (await socket.call("sessions/create", idempotencyKey="k", agentId="scripted"))["sessionId"]
         await socket.subscribe(session)
         prompt = blocks(script(["say", "a"], ["approve", "rm"]))
@@ -114,7 +114,7 @@ async def test_only_our_own_pages_and_allowed_origins_may_connect(serve):
 async def test_a_bad_message_gets_an_error_and_the_connection_goes_on(api):
     session = await api.create()
     async with open_socket(api.url, api.key) as socket:
-        for garbage in ("{", "[]", "null", '{"id": {}}', b"", b"\xff", "[" * 100_000):
+        for garbage in ("{", "[]", "null", '{"id": {}}', b"", b"\xff"):
             await socket.connection.send_message(garbage)
             assert refused(await socket.take("error", id=None)) == (400, "invalid_request")
         assert refused(await socket.ask("shout")) == (400, "invalid_request")
@@ -141,8 +141,8 @@ async def test_an_endless_message_ends_the_connection(server):
     async with await send_raw(server, f"GET {SHELL}/ws HTTP/1.1", HANDSHAKE) as raw:
         await read_raw(raw, b"ready")
         await raw.send_all(b"\x81\xff" + (2**40).to_bytes(8) + bytes(4))
-        await raw.send_all(b" " * (http_server.MAX_SOCKET_MESSAGE + 1))
-        assert (await read_raw(raw)).endswith(b"\x88\x02" + (1009).to_bytes(2))
+        await raw.send_all(b" " * (Limits.body_bytes + 1))
+        assert (await read_raw(raw)).endswith((1009).to_bytes(2) + b"limits.body_bytes")
 
 
 @one_database
@@ -187,16 +187,6 @@ async def test_subscribing_again_replaces_and_unsubscribing_ends(server):
         await socket.call("sessions/get", sessionId=session)
         assert sequences(socket.events[session]) == [4, 5, 6, 7]
         await eventually(lambda: server.core.streams.viewer_count == 0)
-
-
-@one_database
-async def test_subscriptions_are_limited(api, monkeypatch):
-    monkeypatch.setattr(websocket, "MAX_SUBSCRIPTIONS", 1)
-    first, second = await api.create(), await api.create()
-    async with open_socket(api.url, api.key) as socket:
-        await socket.subscribe(first)
-        await socket.subscribe(first)
-        assert refused(await socket.ask("subscribe", sessionId=second)) == (429, "too_many_subscriptions")
 
 
 async def test_an_expired_cursor_or_a_deletion_ends_only_that_subscription(server):

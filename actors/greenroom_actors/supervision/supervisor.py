@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import trio
 
@@ -40,6 +41,8 @@ async def supervise(name: str, run: Task, policy: RestartPolicy) -> None:
             while crashes[0] < now - policy.period:
                 crashes.popleft()
             logger.exception("task crashed", task=name, crashes=len(crashes))
+            if above := _child_above():
+                above.restarts += 1
             if len(crashes) > policy.intensity:
                 raise GaveUp(name) from error
         await trio.sleep(policy.backoff * 2 ** (len(crashes) - 1))
@@ -54,12 +57,36 @@ def sole_error(error: BaseException) -> BaseException:
 
 @dataclass
 class _Child:
+    supervisor: "Supervisor"
     name: str
     run: Task
     stop: Task | None
     # Shielded, so that a cancelled parent still stops its children one by one.
     scope: trio.CancelScope = field(default_factory=lambda: trio.CancelScope(shield=True))
     done: trio.Event = field(default_factory=trio.Event)
+    task: trio.lowlevel.Task | None = None
+    restarts: int = 0
+
+
+class ChildStatistics(NamedTuple):
+    name: str
+    running: bool
+    restarts: int  # its own, and those of what it supervises
+    tasks: int  # that it has started, not counting theirs
+
+
+_CHILDREN: dict[trio.lowlevel.Task, _Child] = {}
+
+
+def _child_above() -> _Child | None:
+    task = trio.lowlevel.current_task()
+    while task not in _CHILDREN and task.parent_nursery:
+        task = task.parent_nursery.parent_task
+    return _CHILDREN.get(task)
+
+
+def _count_started(task: trio.lowlevel.Task | None) -> int:
+    return sum(len(nursery.child_tasks) for nursery in task.child_nurseries) if task else 0
 
 
 class Supervisor:
@@ -70,17 +97,33 @@ class Supervisor:
         self._policy = policy
         self._children: list[_Child] = []
 
+    @staticmethod
+    def current() -> "Supervisor":
+        """The nearest one above the calling task."""
+        child = _child_above()
+        assert child is not None, "this task is not supervised"
+        return child.supervisor
+
+    def statistics(self) -> list[ChildStatistics]:
+        return [
+            ChildStatistics(child.name, not child.done.is_set(), child.restarts, _count_started(child.task))
+            for child in self._children
+        ]
+
     def start(self, name: str, run: Task, stop: Task | None = None) -> None:
         """At shutdown `stop` gets `STOP_GRACE` seconds to wind the child down; then `run` is cancelled."""
-        child = _Child(name, run, stop)
+        child = _Child(self, name, run, stop)
         self._children.append(child)
         self._nursery.start_soon(self._keep, child, name=name)
 
     async def _keep(self, child: _Child) -> None:
+        child.task = trio.lowlevel.current_task()
+        _CHILDREN[child.task] = child
         try:
             with child.scope:
                 await supervise(child.name, child.run, self._policy)
         finally:
+            del _CHILDREN[child.task]
             child.done.set()
 
     async def _shut_down(self) -> None:

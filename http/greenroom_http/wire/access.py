@@ -96,9 +96,37 @@ class Rebuilding(Wire):
     session_id: str
 
 
+class Task(Wire):
+    """A child of the node, in the supervision tree."""
+
+    name: str
+    running: bool
+    restarts: int  # its own, and those of what it supervises
+    tasks: int  # that it has started
+
+
+class LiveSession(Wire):
+    id: str
+    mailbox_depth: int
+    projection_lag: int  # in events
+    running_turn: str | None
+    failed: bool
+
+
+class Cluster(Wire):
+    node_id: str
+    leased: bool
+    peers: list[str]
+
+
 class Status(Wire):
     version: str
     url: str
     session_actors: int
     viewers: int
     shared: bool  # a second actor can sign in, so commands must be sandboxed
+    running_turns: int
+    connections: int
+    tasks: list[Task]  # in the order that they start
+    sessions: list[LiveSession]  # the 20 most in need of attention
+    cluster: Cluster | None = None  # on PostgreSQL

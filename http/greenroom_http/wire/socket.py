@@ -33,6 +33,7 @@ class Subscribe(Camel, tag="subscribe"):
     id: Id
     session_id: str
     after_sequence: EventCursor = 0
+    store_id: str | None = None  # as in the `ready` before the cursor. After a restore it brings a resync
 
 
 class Unsubscribe(Camel, tag="unsubscribe"):
@@ -52,6 +53,7 @@ class Ready(Camel, tag="ready"):
     actor: str
     admin: bool
     heartbeat_ms: int
+    store_id: str
 
 
 class Heartbeat(Camel, tag="heartbeat"):

@@ -29,7 +29,7 @@ def serve(
     ] = None,
     blobs: Annotated[
         str | None,
-        Option(metavar="URL", help="Directory for tool output.", show_default="in the data folder"),
+        Option(metavar="URL", help="A folder or s3://…, for tool output.", show_default="in the data folder"),
     ] = None,
     config: Annotated[Path | None, Option(help="Settings file.", show_default="./greenroom.toml")] = None,
 ) -> None:
@@ -54,7 +54,7 @@ async def _greet(node: "Node", settings: "Settings") -> None:
     if sys.stdout.isatty():
         browser = f"{node.app.base_url}/#code={(await node.core.credentials.mint_link(node.admin)).secret}"
     lines = [
-        f"Greenroom is listening on {node.url}",
+        f"Greenroom is listening on {node.app.url}",
         f"  Agents:      {', '.join(agents)}",
         f"  Workspaces:  {', '.join(workspaces) or 'none'}",
         f"  Data:        {settings.data_dir}",
