@@ -62,6 +62,7 @@ def test_arguments_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
         ("_env_file = 'x'", "unknown key _env_file"),
         ("[agents.a]\naproval = 'yolo'", "unknown key agents.a.aproval. Did you mean approval?"),
         ("[events]\nport = 1", "unknown key events.port. It belongs in another section"),
+        ("[sessions]\ndeletion_grace = 1", "It belongs in another section: [retention]"),
         ("[agents.a]\nacp = 'qwen --acp'", "agents.a.acp: Input should be a valid list"),
         ("[events]\nheartbeat_interval = '5 s'", "events.heartbeat_interval: give seconds"),
         ("[events]\nheartbeat_interval = 'P?'", "events.heartbeat_interval: give seconds"),

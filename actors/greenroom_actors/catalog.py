@@ -53,6 +53,7 @@ class Workspace:
     path: Path
     display_name: str
     implicit: bool = False  # "the current directory", which may be another one at the next start
+    exclusive: bool = False  # one Session holds it, until it is released
 
 
 class Offer(msgspec.Struct, frozen=True):

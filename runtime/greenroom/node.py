@@ -107,7 +107,7 @@ def _options(settings: Settings, seat: str) -> Options:
         signed_mode=settings.auth.signing_key is not None,
         action_timeout=sessions.approval_timeout,
         idle_timeout=sessions.idle_timeout,
-        deletion_grace=sessions.deletion_grace,
+        deletion_grace=settings.retention.deletion_grace,
         recheck_interval=events.read_grant_recheck_interval,
         replay_floor_interval=events.replay_floor_interval if events.replay_floor_enabled else None,
         command_timeout=sessions.command_timeout,

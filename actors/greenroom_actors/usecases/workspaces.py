@@ -59,18 +59,18 @@ class Workspaces:
         return view.workspace
 
     async def grants(self, principal: Principal, workspace_id: str) -> list[Grant]:
-        await self._require_owner(principal, workspace_id, principal.tenant)
+        await self.require_owner(principal, workspace_id, principal.tenant)
         grants = await self._database.read(access.grants_on, workspace_id)
         return [grant for grant in grants if principal.admin or grant.tenant == principal.tenant]
 
     async def grant(self, principal: Principal, grant: Grant) -> None:
         check_identity(grant.tenant, grant.actor)
-        await self._require_owner(principal, grant.workspace_id, grant.tenant)
+        await self.require_owner(principal, grant.workspace_id, grant.tenant)
         await self._database.write(save, [grant])
         self._announce(grant)
 
     async def revoke(self, principal: Principal, workspace_id: str, tenant: str, actor: str) -> Grant:
-        await self._require_owner(principal, workspace_id, tenant)
+        await self.require_owner(principal, workspace_id, tenant)
         if (grant := await self._database.write(access.drop_grant, tenant, actor, workspace_id)) is None:
             raise NotFound(
                 "grant_not_found", f"{actor!r} of tenant {tenant!r} has no role on {workspace_id!r}."
@@ -83,7 +83,7 @@ class Workspaces:
         for listener in self.grant_listeners:
             listener(grant)
 
-    async def _require_owner(self, principal: Principal, workspace_id: str, tenant: str) -> None:
+    async def require_owner(self, principal: Principal, workspace_id: str, tenant: str) -> None:
         """An owner manages the roles of its own tenant; the administrator, those of all."""
         # Grants outlive a Workspace's place in the configuration, so the administrator can always end them.
         existing = await self._database.read(access.grants_on, workspace_id) if principal.admin else []

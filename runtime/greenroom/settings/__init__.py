@@ -26,6 +26,7 @@ CONFIG_NAME = "greenroom.toml"
 class WorkspaceSettings(Section):
     path: UserPath
     display_name: str | None = Field(default=None, max_length=512)
+    exclusive: bool = False
 
 
 class AuthSettings(Section):
@@ -42,8 +43,11 @@ class EventSettings(Section):
 class SessionSettings(Section):
     approval_timeout: Period = Options.action_timeout
     idle_timeout: Period = Options.idle_timeout
-    deletion_grace: Duration = Options.deletion_grace
     command_timeout: Period = Options.command_timeout
+
+
+class RetentionSettings(Section):
+    deletion_grace: Duration = Options.deletion_grace
 
 
 class ArtifactSettings(Section):
@@ -81,6 +85,7 @@ class Settings(Section):
     auth: AuthSettings = AuthSettings()
     events: EventSettings = EventSettings()
     sessions: SessionSettings = SessionSettings()
+    retention: RetentionSettings = RetentionSettings()
     artifacts: ArtifactSettings = ArtifactSettings()
     cluster: ClusterSettings = ClusterSettings()
     internal: InternalSettings = InternalSettings()
@@ -165,6 +170,9 @@ def _explain(error: ErrorDetails, sources: tuple[tuple[str, dict[str, Any]], ...
     if error["type"] != "extra_forbidden":
         return f"In {source}, {key}: {error['msg'].removeprefix('Value error, ')}."
     known = [name for section in Section.__subclasses__() for name in section.model_fields]
+    for name, field in Settings.model_fields.items():
+        if location[-1] in getattr(field.annotation, "model_fields", ()):
+            return f"In {source}, unknown key {key}. It belongs in another section: [{name}]."
     if location[-1] in known:
         return f"In {source}, unknown key {key}. It belongs in another section; see docs/configuration.md."
     close = difflib.get_close_matches(location[-1], known, 1)

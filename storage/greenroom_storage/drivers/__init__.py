@@ -5,7 +5,7 @@ Queries are written once, in PostgreSQL's spelling: `$1`, `= ANY($1)` with a lis
 their own errors into `Unavailable`, `Exhausted` and `Corrupt`.
 """
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
 from ..errors import Corrupt, Exhausted, Unavailable
@@ -37,6 +37,9 @@ class Driver(Protocol):
 
     async def run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
         """Commit if `query` returns, and roll back if it raises."""
+
+    def erase(self) -> Iterator[Coroutine[Any, Any, None]]:
+        """The steps that take what was deleted out of the database's files, if those are ours."""
 
 
 @runtime_checkable

@@ -1,7 +1,7 @@
 """PostgreSQL through asyncpg: a pool, a connection for the lease, and one for notifications."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -122,6 +122,9 @@ class PostgresDriver:
                     raise
                 await connection.execute("COMMIT")
                 return result
+
+    def erase(self) -> Iterator[Coroutine[Any, Any, None]]:
+        return iter(())
 
     async def run_aside(self, query: Callable[[Transaction], Awaitable[T]]) -> T:
         with _named_errors():

@@ -14,5 +14,6 @@ class Head(Record, frozen=True):
     replay_floor: int = 0
     active_sequence: int | None = None  # `turn.accepted` of the unfinished Turn
     queued: bool = False  # an input waits to start
+    frozen: bool = False  # nothing may change the Session: its exclusive Workspace is being released
     owner: str | None = None  # the node, on a shared database. It owns the Session while its lease lasts
     appends: int = 0  # so far, which tells whether a commit of unknown outcome landed

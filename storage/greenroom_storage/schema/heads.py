@@ -3,9 +3,10 @@
 from ..records.heads import Head
 from ..table import Check, Index, Table
 
-UNFINISHED = "active_sequence IS NOT NULL OR last_sequence > covered_sequence OR queued"
+UNFINISHED = "(active_sequence IS NOT NULL OR last_sequence > covered_sequence OR queued) AND NOT frozen"
 FLOOR_CAN_RISE = (
     "replay_floor < covered_sequence AND (active_sequence IS NULL OR replay_floor < active_sequence - 1)"
+    " AND NOT frozen"
 )
 
 HEADS = Table(
