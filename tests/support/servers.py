@@ -60,6 +60,8 @@ async def running_node(folder, database=None, agents=None, **settings):
 class ServerProcess:
     """Offers the same as `running_node`, plus what `config` says. It keeps its port across restarts."""
 
+    wrapper = ()  # a command that sets something up and then becomes the server
+
     def __init__(self, folder, database=None, config="", env=None):
         self.folder, self.key, self.process = folder, ADMIN_KEY, None
         self.url = f"http://127.0.0.1:{(port := free_port())}"
@@ -76,7 +78,7 @@ class ServerProcess:
 
     def start(self):
         with self.log.open("a") as log:
-            command = [sys.executable, "-m", "greenroom", "serve"]
+            command = [*self.wrapper, sys.executable, "-m", "greenroom", "serve"]
             self.process = subprocess.Popen(
                 command, cwd=self.folder, env=self.env, stdout=subprocess.PIPE, stderr=log
             )
