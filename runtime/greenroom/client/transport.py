@@ -57,15 +57,19 @@ class Transport(ABC):
         body: object = None,
         *,
         key: str | None = None,
+        slow: bool = False,
         **params: Any,
     ) -> T:
-        """A request that may have taken effect is sent again only if `key` or its method makes that safe."""
+        """A request that may have taken effect is sent again only if `key` or its method makes that safe.
+
+        A `slow` one waits for its answer however long that takes, since hanging up would undo the work.
+        """
         headers = {"Content-Type": "application/json"} | ({"Idempotency-Key": key} if key else {})
         content = None if body is None else msgspec.json.encode(clean_json(msgspec.to_builtins(body)))
         backoff = Backoff(self)
         while True:
             try:
-                async with self.open(method, path, params, headers, content) as response:
+                async with self.open(method, path, params, headers, content, slow=slow) as response:
                     return _decode(response, await self._read(response), result)
             except GreenroomError as error:
                 if not (key or method in ("GET", "PUT") or error.code == "server_not_running"):
@@ -80,6 +84,8 @@ class Transport(ABC):
         params: Mapping[str, Any],
         headers: Mapping[str, str],
         content: bytes | None = None,
+        *,
+        slow: bool = False,
     ) -> AsyncIterator[httpx.Response]:
         """One attempt. Gives a successful response with its body unread."""
         address = self.locate()
@@ -89,7 +95,9 @@ class Transport(ABC):
             params=clean_json({name: value for name, value in params.items() if value is not None}),
             headers={"Accept-Encoding": "identity", **address.headers, **headers},
             content=content,
-            extensions={"timeout": httpx.Timeout(self.timeout).as_dict()},
+            extensions={
+                "timeout": httpx.Timeout(self.timeout, read=None if slow else self.timeout).as_dict()
+            },
         )
         try:
             response = await self._send(request)
