@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from .dialects import Dialect, Name, Objects
-from .drivers import Driver, SharedDriver, Transaction
+from .drivers import Driver, Transaction
 from .errors import SetupError
 from .queries import store
 from .schema import TABLES
@@ -59,22 +59,21 @@ def _differences(declared: Objects, found: Objects) -> list[Drift]:
     return [each for each in drift if each.name.table not in whole]
 
 
-async def require_match(tx: Transaction, driver: Driver, dialect: Dialect) -> bool:
-    """False if the database is empty."""
-    if drift := await survey(tx, driver, dialect):
+def refuse(drift: list[Drift] | None) -> None:
+    if drift:
         more = f", and {len(drift) - MAX_NAMED} more" if len(drift) > MAX_NAMED else ""
         raise SetupError(
             "schema_drift",
             f"The database's schema is not Greenroom's: {'; '.join(map(str, drift[:MAX_NAMED]))}{more}. "
             "Undo the change, or restore a backup.",
         )
-    return drift is not None
 
 
 async def admit(tx: Transaction, driver: Driver, dialect: Dialect) -> Store:
-    if isinstance(driver, SharedDriver):
+    if driver.lock_schema:
         await tx.fetch(driver.lock_schema)  # nodes that start together create the schema once
-    if await require_match(tx, driver, dialect):
+    refuse(drift := await survey(tx, driver, dialect))
+    if drift is not None:
         return await store.take_up(tx, dialect.origin)
     for table in TABLES.values():
         for statement in dialect.create(table, driver.column_types):

@@ -20,6 +20,7 @@ from .dialects.sqlite import Sqlite
 from .drivers import Driver, Mode, SharedDriver, Transaction
 from .errors import SetupError
 from .link import Link
+from .queries import store
 from .records import Record
 from .schema import TABLES
 from .schema.format import Store
@@ -33,8 +34,9 @@ Query = Callable[Concatenate[Transaction, P], Awaitable[T]]
 class Database:
     store: Store
 
-    def __init__(self, driver: Driver, bridge: Bridge) -> None:
+    def __init__(self, driver: Driver, dialect: Dialect, bridge: Bridge) -> None:
         self._driver = driver
+        self._dialect = dialect
         self._bridge = bridge
         self.link = Link(driver, bridge) if isinstance(driver, SharedDriver) else None
 
@@ -51,6 +53,14 @@ class Database:
         with trio.CancelScope(shield=True):
             return await self._run("write", lambda tx: query(tx, *args, **kwargs))
         raise AssertionError("unreachable: nothing cancels that scope")
+
+    async def drift(self) -> list[admission.Drift] | None:
+        return await self.snapshot(admission.survey, self._driver, self._dialect)
+
+    async def erase(self) -> None:
+        """Leave no trace of deleted rows in a SQLite database's files. It reads them whole, in slices."""
+        for step in self._driver.erase():
+            await self._bridge.call(step)
 
     async def ping(self) -> None:
         await self._run("read", lambda tx: tx.fetch("SELECT 1"))
@@ -77,28 +87,47 @@ def sqlite_path(url: str) -> Path | None:
 @asynccontextmanager
 async def open_database(url: str) -> AsyncIterator[Database]:
     """Connect, and create the schema if the database is empty."""
-    driver, dialect = _driver_for(url)
+    if (path := sqlite_path(url)) and path.is_file():
+        # SQLite's writer changes the file's header as it connects, so a reader looks first.
+        async with _connect(url, read_only=True) as reader:
+            admission.refuse(await reader.drift())
+    async with _connect(url, read_only=False) as database:
+        database.store = await database.write(admission.admit, database._driver, database._dialect)
+        yield database
+
+
+@asynccontextmanager
+async def open_to_read(url: str) -> AsyncIterator[Database]:
+    """Connect, whether or not a server runs, and write nothing. The schema may have drifted."""
+    async with _connect(url, read_only=True) as database:
+        if await database.drift() is None:
+            raise SetupError("database_empty", "The database is empty: no server has started on it.")
+        database.store = await database.read(store.get)
+        yield database
+
+
+@asynccontextmanager
+async def _connect(url: str, *, read_only: bool) -> AsyncIterator[Database]:
+    driver, dialect = _driver_for(url, read_only)
     async with open_asyncio_loop("greenroom-database") as loop:
         bridge = Bridge(loop)
         trio.lowlevel.add_instrument(bridge)
         try:
-            database = Database(driver, bridge)
             with trio.CancelScope(shield=True):
                 await bridge.call(driver.open())
-            database.store = await database.write(admission.admit, driver, dialect)
-            yield database
+            yield Database(driver, dialect, bridge)
         finally:
             with trio.CancelScope(shield=True):
                 await bridge.call(driver.close())
             trio.lowlevel.remove_instrument(bridge)
 
 
-def _driver_for(url: str) -> tuple[Driver, Dialect]:
+def _driver_for(url: str, read_only: bool) -> tuple[Driver, Dialect]:
     # Imported on demand, so that a start pays for one driver only.
     if path := sqlite_path(url):
         from .drivers.sqlite import SqliteDriver
 
-        return SqliteDriver(path), Sqlite()
+        return SqliteDriver(path, read_only=read_only), Sqlite()
     if url.startswith(("postgresql://", "postgres://")):
         from .drivers.postgres import PostgresDriver
 

@@ -6,7 +6,9 @@ from ..drivers import Transaction
 from ..errors import SetupError
 from ..schema import TABLES
 from ..schema.format import STORE, Store
+from ..schema.heads import UNFINISHED
 from ..values import new_id
+from . import queue
 
 MARK_RESTORED = f"UPDATE {STORE.name} SET origin = 'backup'"
 
@@ -25,6 +27,8 @@ async def create(tx: Transaction, origin_query: str) -> Store:
 
 async def mark_restored(tx: Transaction) -> None:
     """The next start takes the store for a restored one."""
+    if await tx.fetch("SELECT 1 FROM nodes WHERE lease_until > {now}"):
+        raise SetupError("database_in_use", "A node is running on this database. Stop every node first.")
     await tx.fetch(MARK_RESTORED)
 
 
@@ -36,6 +40,12 @@ async def take_up(tx: Transaction, origin_query: str) -> Store:
     for table in TABLES.values():
         if table.transient:
             await tx.fetch(f"DELETE FROM {table.name}")
+    # The original may have run what the copy still has ahead of it.
+    unfinished = f"SELECT session_id, active_sequence FROM heads WHERE {UNFINISHED}"
+    await tx.fetch(
+        f"UPDATE turns SET resumes_left = 0 WHERE (session_id, accepted_sequence) IN ({unfinished})"
+    )
+    await queue.pause_all(tx)
     [(now,)] = await tx.fetch("SELECT {now}")
     return await _save(tx, Store(store.lineage, new_id("store"), origin, now))
 
