@@ -2,30 +2,15 @@
 
 from msgspec import Struct
 
+from greenroom_storage.records.inventory import Blocker as Blocker
+from greenroom_storage.records.inventory import InventoryProgress as InventoryProgress
+from greenroom_storage.records.inventory import InventoryReport as InventoryReport
+
 STORE_HEADER = "Greenroom-Store"  # names the store that a response's sequences count in
 
 
-class Blocker(Struct, frozen=True, order=True):
-    """Something stored that is damaged or unexplained. `session_id` is empty if it is no Session's."""
+class InventoryFailure(Struct, tag="error"):
+    """Takes the report's place if the database or the blob store stops answering."""
 
-    session_id: str
-    table: str
-    key: str
     code: str
-    detail: str
-
-
-class InventoryProgress(Struct, tag="progress"):
-    table: str
-    done: int
-    total: int
-
-
-class InventoryReport(Struct, tag="report"):
-    """Clean if `blockers` is empty. `unlisted` counts those past the limit, `checked` the rows."""
-
-    store_id: str
-    session_id: str | None
-    checked: dict[str, int]
-    blockers: list[Blocker]
-    unlisted: int
+    message: str

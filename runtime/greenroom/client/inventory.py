@@ -5,14 +5,14 @@ from contextlib import aclosing
 
 import msgspec
 
-from greenroom_http.wire.store import InventoryProgress, InventoryReport
+from greenroom_http.wire.store import InventoryFailure, InventoryProgress, InventoryReport
 
-from .errors import connection_lost
+from .errors import ApiError, connection_lost
 from .transport import Transport, resolve
 
 OnProgress = Callable[[InventoryProgress], object]
 
-_decode_lines = msgspec.json.Decoder(InventoryProgress | InventoryReport).decode_lines
+_decode_lines = msgspec.json.Decoder(InventoryProgress | InventoryReport | InventoryFailure).decode_lines
 
 
 async def read_inventory(
@@ -29,6 +29,8 @@ async def read_inventory(
             for line in _decode_lines(lines):
                 if isinstance(line, InventoryReport):
                     return line
+                if isinstance(line, InventoryFailure):
+                    raise ApiError(503, line.code, line.message)
                 if on_progress:
                     await resolve(on_progress(line))
     raise connection_lost(response.url.netloc.decode())
