@@ -22,7 +22,7 @@ AGENTS = {"recite": recite, "tools": {"python": scripted, "sandbox": False}}
 
 @pytest.fixture
 async def server(serve):
-    async with serve(agents=AGENTS, sessions={"deletion_grace": 0}) as server:
+    async with serve(agents=AGENTS, retention={"deletion_grace": 0}) as server:
         yield server
 
 
@@ -175,7 +175,7 @@ async def test_a_copy_that_is_cut_short_is_never_seen_and_its_key_is_free(serve,
             nursery.cancel_scope.cancel()
     abandoned = halt.fork
     halt.go.set()
-    async with serve(agents=AGENTS, sessions={"deletion_grace": 0}) as server:
+    async with serve(agents=AGENTS, retention={"deletion_grace": 0}) as server:
         assert refusal(await server.api.get(f"{SESSIONS}/{abandoned}")) == (404, "session_not_found")
         await collected(server, abandoned)
         fork = ok(await server.api.fork(parent, "key"))["id"]

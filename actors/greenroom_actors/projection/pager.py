@@ -15,6 +15,7 @@ from greenroom_storage.queries import heads, items, resources
 from greenroom_storage.records.events import Event
 from greenroom_storage.records.heads import Head
 from greenroom_storage.records.items import Chunk, Item, Milestone, Part
+from greenroom_storage.values import MAX_INTEGER
 
 from ..paging import Counter, decode_cursor, encode_cursor
 from .bodies import PAGE_BUDGET, decode_parts, join_chunks
@@ -35,6 +36,7 @@ class PageRequest(msgspec.Struct, frozen=True):
     limit: int
     cursor: str | None = None
     after: int = 0  # for a forward first page: leave out Items that start at or before it
+    through: int = MAX_INTEGER  # for a backward first page: leave out Items that start after it
     covering: int = 0  # for a first page: it is pending until coverage has come this far
     milestones: bool = False
     settled: bool = False  # only ended Turns matter, and no retraction changes those
@@ -113,7 +115,7 @@ def _start(request: PageRequest, cursor: _Cursor | None, head: Head) -> _Cursor:
             "message_projection_pending", "Messages are still being projected. Try again shortly."
         )
     if cursor is None:
-        sequence = min(request.after, covered) if request.forward else covered
+        sequence = min(request.after if request.forward else request.through, covered)
         return _Cursor(head.projection_version, covered, sequence + 1, "")
     if cursor.projection_version != head.projection_version and not request.settled:
         raise Conflict(

@@ -66,7 +66,7 @@ class SessionActor:
         while True:
             await self._advance_queue()
             # An actor with nothing to do is kept for the next Turn, if there can be one.
-            expects_more = self._state.session.status == "active"
+            expects_more = self._state.session.status == "active" and not self._log.new
             with trio.move_on_after(self._context.options.idle_timeout * expects_more) as self._waiting:
                 return await self._mailbox.receive()
             if not (self._state.active_turn or self._queue.due):
@@ -105,6 +105,8 @@ class SessionActor:
             raise session_not_found()
         match command:
             case commands.Create(operation, texts):
+                if texts:
+                    self._check_room()
                 self._state.change_session()
                 self._log.emit("session.created", None, {"sessionId": operation.session_id})
                 if texts:
@@ -114,6 +116,8 @@ class SessionActor:
             case commands.Withdraw(operation):
                 await self._withdraw(operation)
             case commands.ResumeQueue(operation):
+                if self._state.session.queue_length and not self._state.active_turn:
+                    self._check_room()
                 self._queue.resume()
             case commands.Cancel(operation):
                 await self._cancel(operation)
@@ -144,7 +148,11 @@ class SessionActor:
             self._queue.add(command)
         else:
             self._refuse_during_turn()
+            self._check_room()
             self._begin(operation.turn_id, operation.actor, command.texts)
+
+    def _check_room(self) -> None:
+        self._context.running_turns.check(self._state.session.tenant)
 
     def _begin(self, turn_id: str, actor: str, texts: list[str]) -> None:
         agent = self._context.catalog.agents[self._state.session.agent_id]
@@ -153,10 +161,14 @@ class SessionActor:
 
     def _start(self, turn: RunningTurn) -> None:
         self._running = turn
+        self._context.running_turns.add(self._state.session.tenant)
         self._nursery.start_soon(self._run_turn, turn)
 
     async def _run_turn(self, turn: RunningTurn) -> None:
-        await turn.run()
+        try:
+            await turn.run()
+        finally:
+            self._context.running_turns.release(self._state.session.tenant)
         if self._queue.due:
             self._waiting.cancel()
 

@@ -109,6 +109,12 @@ class Reads:
         action = await self._database.read(turns.get_action, session_id, turn.action_id)
         return [action] if action and action.state == "requested" else []
 
+    async def decided_actions(
+        self, principal: Principal, session_id: str, turn_ids: list[str]
+    ) -> list[Action]:
+        await self._gate.open(principal, session_id)
+        return await self._database.read(turns.decided_actions, session_id, turn_ids)
+
     async def action(self, principal: Principal, session_id: str, action_id: str) -> Action:
         await self._gate.open(principal, session_id)
         if (action := await self._database.read(turns.get_action, session_id, action_id)) is None:

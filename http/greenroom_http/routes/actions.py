@@ -2,6 +2,7 @@
 
 import msgspec
 
+from greenroom_actors.sessions.approvals import decode_options
 from greenroom_actors.sessions.commands import Answer
 from greenroom_actors.usecases.reads import OperationView
 
@@ -9,7 +10,7 @@ from .. import views
 from ..call import Call
 from ..routing import Router
 from ..wire import public, webshell
-from ..wire.common import ActionInput, Limit
+from ..wire.common import ActionInput, Limit, Option
 from .sessions import admit
 
 api = Router("public", "/v1/agents/sessions/{sessionId}/actions")
@@ -33,6 +34,20 @@ async def query_actions(call: Call, body: webshell.ShellActionsQuery) -> webshel
         call.principal, body.session_id, body.cursor, body.limit
     )
     return webshell.ShellActionPage(False, None, [views.shell_action(action) for action in actions])
+
+
+@shell("POST", "/decisions/query", "reader")
+async def query_decisions(call: Call, body: webshell.ShellDecisionsQuery) -> webshell.ShellDecisions:
+    """Who answered the Actions of these Turns, and how. In no order."""
+    found = await call.core.reads.decided_actions(call.principal, body.session_id, body.turn_ids)
+    return webshell.ShellDecisions(
+        [
+            webshell.ShellDecision(action.turn_id, action.call_id, Option(option.id, option.label), actor)
+            for action in found
+            for option in decode_options(action.options)
+            if option.id == action.option_id and (actor := action.decided_by)
+        ]
+    )
 
 
 @api("GET", "/{actionId}", "reader")

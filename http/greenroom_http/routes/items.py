@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import replace
+
 from greenroom_actors.projection.pager import ItemPage, PageRequest
 from greenroom_storage.errors import Invalid
 from greenroom_storage.values import MAX_INTEGER
@@ -38,17 +40,13 @@ async def _shell_page(
     )
 
 
-async def _transcript(
-    call: Call, session_id: str, cursor: str | None, limit: int, spelling: Spelling
-) -> tuple[ItemPage, views.Fields]:
-    page = await call.core.reads.items(
-        call.principal, PageRequest(session_id, False, limit, cursor, milestones=True)
-    )
+async def _transcript(call: Call, request: PageRequest, spelling: Spelling) -> tuple[ItemPage, views.Fields]:
+    page = await call.core.reads.items(call.principal, replace(request, milestones=True))
     return page, {
-        "events": [spelling.event(session_id, event) for event in page.milestones],
+        "events": [spelling.event(request.session_id, event) for event in page.milestones],
         "covered_sequence": page.covered_sequence,
         "last_sequence": page.covered_sequence,
-        "older_cursor": page.next_cursor,
+        "older_cursor": None if request.forward else page.next_cursor,
         "has_more": page.next_cursor is not None,
     }
 
@@ -102,12 +100,30 @@ async def transcript(
     call: Call, session_id: str, cursor: str | None = None, limit: Limit = 100
 ) -> public.Transcript:
     """The newest Items with their Turns' control events. Follow the stream after `covered_sequence`."""
-    page, fields = await _transcript(call, session_id, cursor, limit, PUBLIC)
+    page, fields = await _transcript(call, PageRequest(session_id, False, limit, cursor), PUBLIC)
     return public.Transcript(items=[views.public_item(item) for item in page.items], **fields)
 
 
 @shell("POST", "/transcript/query", "reader")
-async def query_transcript(call: Call, body: webshell.ShellPageRequest) -> webshell.ShellTranscript:
-    """The newest Items with their Turns' control events. Follow the stream after `coveredSequence`."""
-    page, fields = await _transcript(call, body.session_id, body.cursor, body.limit, SHELL)
+async def query_transcript(call: Call, body: webshell.ShellTranscriptQuery) -> webshell.ShellTranscript:
+    """The newest Items with their Turns' control events. Follow the stream after `coveredSequence`.
+
+    With `throughSequence`, the first page leaves out Items that start after it.
+    """
+    through = MAX_INTEGER if body.through_sequence is None else body.through_sequence
+    return await _shell_transcript(
+        call, PageRequest(body.session_id, False, body.limit, body.cursor, through=through)
+    )
+
+
+@shell("POST", "/transcript/later/query", "reader")
+async def query_later_transcript(call: Call, body: webshell.ShellLaterQuery) -> webshell.ShellTranscript:
+    """The first Items that start after a sequence, as in a transcript. `hasMore` looks ahead."""
+    return await _shell_transcript(
+        call, PageRequest(body.session_id, True, body.limit, after=body.after_sequence)
+    )
+
+
+async def _shell_transcript(call: Call, request: PageRequest) -> webshell.ShellTranscript:
+    page, fields = await _transcript(call, request, SHELL)
     return webshell.ShellTranscript(items=[views.shell_item(item) for item in page.items], **fields)

@@ -1,8 +1,8 @@
 """The WebShell API: always POST, camelCase, and times in epoch milliseconds."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Meta, UnsetType
 
 from .common import (
     ActionKind,
@@ -32,6 +32,8 @@ from .common import (
 from .public import RESYNC
 
 PREFIX = "/api/agent/web-shell/v1"
+
+Sequence = Annotated[int, Meta(ge=0, le=2**62)]
 
 
 class Camel(Wire, rename="camel"):
@@ -294,6 +296,17 @@ class ShellAction(Camel):
     decided_at: int | None = None
 
 
+class ShellDecision(Camel):
+    turn_id: str
+    function_call_id: str
+    option: Option
+    decided_by: str
+
+
+class ShellDecisions(Camel):
+    data: list[ShellDecision]
+
+
 class ShellActionPage(ShellPage):
     data: list[ShellAction]
 
@@ -372,6 +385,19 @@ class ShellOperationRequest(ShellSessionRequest):
 class ShellPageRequest(ShellSessionRequest):
     cursor: str | None = None
     limit: Limit = 100
+
+
+class ShellTranscriptQuery(ShellPageRequest):
+    through_sequence: Sequence | None = None
+
+
+class ShellLaterQuery(ShellSessionRequest):
+    after_sequence: Sequence
+    limit: Limit = 100
+
+
+class ShellDecisionsQuery(ShellSessionRequest):
+    turn_ids: Annotated[list[Id], Meta(max_length=100)]
 
 
 class ShellEventsQuery(ShellSessionRequest):

@@ -8,14 +8,17 @@ from typing import Any, Literal, Self, TypeVar, Unpack
 
 from msgspec import UNSET
 
-from greenroom_http.wire import access, public
+from greenroom_http.wire import access, public, retention
 from greenroom_http.wire.artifacts import Artifact, ArtifactPage, ArtifactView, ToolResult, ToolResultView
 from greenroom_http.wire.common import ActionInput, ApprovalMode, InputBlock, Role
 from greenroom_http.wire.public import Action, Admission, Event, Item, Operation, Session, Transcript, Turn
+from greenroom_http.wire.search import SearchHit, SearchPage
+from greenroom_http.wire.store import InventoryReport
 from greenroom_storage.errors import NotFound
 
 from . import downloads, paths
 from .events import Follower, OnResync
+from .inventory import OnProgress, read_inventory
 from .items import PAGE, ItemPager, read_events, read_transcript
 from .replies import Approver, AsyncReply, option_for
 from .streams import AsyncStream, paged, resumed
@@ -191,25 +194,40 @@ class Api:
 
     # Events and Items.
 
+    @property
+    def store_id(self) -> str | None:
+        """The store that last answered. It changes when the server is restored from a backup."""
+        return self._transport.store_id
+
     def events(self, session_id: str, after: int = 0) -> AsyncStream[Event]:
         """The events after a sequence, up to the log's end."""
         return read_events(self._transport, session_id, after)
 
     def follow(
-        self, session_id: str, after: int = 0, *, on_resync: OnResync | None = None
+        self,
+        session_id: str,
+        after: int = 0,
+        *,
+        on_resync: OnResync | None = None,
+        store_id: str | None = None,
     ) -> AsyncStream[Event]:
         """The events after a sequence, and then each new one until the Session is deleted.
 
         If the cursor is below the replay floor, `on_resync(session_id, transcript)` is called and the
-        stream goes on after that transcript. Without it, `cursor_expired` is raised.
+        stream goes on after that transcript. Without it, `cursor_expired` is raised. The same goes for a
+        cursor from before a restore. To keep a cursor for later, keep the client's `store_id` with it.
         """
-        return resumed(self._transport, Follower(self._transport, {session_id: after}, on_resync).over_sse)
+        return resumed(
+            self._transport, Follower(self._transport, {session_id: after}, on_resync, store_id).over_sse
+        )
 
     def subscribe(
-        self, cursors: Mapping[str, int], *, on_resync: OnResync | None = None
+        self, cursors: Mapping[str, int], *, on_resync: OnResync | None = None, store_id: str | None = None
     ) -> AsyncStream[Event]:
         """As `follow`, for many Sessions over one WebSocket. `cursors` maps each id to its `after`."""
-        return resumed(self._transport, Follower(self._transport, cursors, on_resync).over_websocket)
+        return resumed(
+            self._transport, Follower(self._transport, cursors, on_resync, store_id).over_websocket
+        )
 
     def items(self, session_id: str, *, after: int = 0, newest_first: bool = False) -> AsyncStream[Item]:
         """The messages and tool calls so far that start after a sequence, however large."""
@@ -220,6 +238,11 @@ class Api:
     ) -> Transcript:
         """The newest Items. Following after its `covered_sequence` gives exactly the rest."""
         return await read_transcript(self._transport, session_id, cursor, limit)
+
+    def search(self, query: str, *, session_id: str | None = None) -> AsyncStream[SearchHit]:
+        """The messages that hold every word of `query`, newest first, in all Sessions or in one."""
+        filters = {"query": query, "session_id": session_id}
+        return paged(lambda cursor: self._page("/v1/agents/search", SearchPage, cursor, **filters))
 
     # Tool output.
 
@@ -286,6 +309,19 @@ class Api:
         path = paths.workspaces(workspace, "grants")
         return await self._transport.request("DELETE", path, access.Grant, actor=actor, tenant=tenant)
 
+    async def holder(self, workspace: str) -> retention.Holding:
+        """Which Session holds an exclusive Workspace."""
+        return await self._get(paths.workspaces(workspace, "holder"), retention.Holding)
+
+    async def release(self, workspace: str, session_id: str) -> retention.Holding:
+        """Close the Session that holds an exclusive Workspace, and free that on a clean inventory."""
+        path, body = paths.workspaces(workspace, "release"), retention.Release(session_id)
+        return await self._transport.request("POST", path, retention.Holding, body)
+
+    async def abandon_release(self, workspace: str) -> retention.Holding:
+        path = paths.workspaces(workspace, "release")
+        return await self._transport.request("DELETE", path, retention.Holding)
+
     # The administrator's.
 
     async def create_key(
@@ -305,10 +341,27 @@ class Api:
     async def status(self) -> access.Status:
         return await self._get(paths.admin("status"), access.Status)
 
+    async def inventory(
+        self, session_id: str | None = None, *, on_progress: OnProgress | None = None
+    ) -> InventoryReport:
+        """Audit all that is stored, or one Session's part of it. It is clean if it has no `blockers`."""
+        return await read_inventory(self._transport, session_id, on_progress)
+
     async def rebuild(self, session_id: str) -> access.Rebuilding:
         """Project a Session's Items again from its event log."""
         path = paths.admin("sessions", session_id, "rebuild")
         return await self._transport.request("POST", path, access.Rebuilding)
+
+    def retirements(self) -> AsyncStream[retention.Retirement]:
+        """The deleted Sessions that are not collected yet, oldest first."""
+        return paged(lambda cursor: self._page(paths.admin("retirements"), retention.RetirementPage, cursor))
+
+    async def retirement(self, session_id: str) -> retention.Retirement:
+        return await self._get(paths.admin("retirements", session_id), retention.Retirement)
+
+    async def lift_protection(self, session_id: str) -> retention.Retirement:
+        path = paths.admin("retirements", session_id, "protection")
+        return await self._transport.request("DELETE", path, retention.Retirement)
 
     async def _get(self, path: str, result: type[T]) -> T:
         return await self._transport.request("GET", path, result)

@@ -122,6 +122,10 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def store_id(self) -> str | None:
+        return self._api.store_id
+
     ask = _asking(Api.ask)
     identity = _blocking(Api.identity)
     agents = _blocking(Api.agents)
@@ -152,6 +156,7 @@ class Client:
     subscribe = _streaming(Api.subscribe)
     items = _streaming(Api.items)
     transcript = _blocking(Api.transcript)
+    search = _streaming(Api.search)
     tool_result = _blocking(Api.tool_result)
     artifact = _blocking(Api.artifact)
     artifacts = _streaming(Api.artifacts)
@@ -168,3 +173,10 @@ class Client:
     revoke_key = _blocking(Api.revoke_key)
     status = _blocking(Api.status)
     rebuild = _blocking(Api.rebuild)
+    retirements = _streaming(Api.retirements)
+    retirement = _blocking(Api.retirement)
+    lift_protection = _blocking(Api.lift_protection)
+    holder = _blocking(Api.holder)
+    release = _blocking(Api.release)
+    abandon_release = _blocking(Api.abandon_release)
+    inventory = _blocking(Api.inventory)

@@ -8,6 +8,7 @@ import msgspec
 
 from greenroom_http.wire import socket
 from greenroom_http.wire.public import RESYNC, Event, Transcript
+from greenroom_http.wire.store import STORE_HEADER
 from greenroom_http.wire.webshell import ShellEvent, ShellResync
 from greenroom_storage.errors import Corrupt
 
@@ -27,9 +28,16 @@ _decode_message = msgspec.json.Decoder(socket.ServerMessage).decode
 class Follower:
     """Both of its sources end when every Session is deleted."""
 
-    def __init__(self, transport: Transport, cursors: Mapping[str, int], on_resync: OnResync | None) -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        cursors: Mapping[str, int],
+        on_resync: OnResync | None,
+        store_id: str | None = None,
+    ) -> None:
         self._transport = transport
         self._cursors = dict(cursors)
+        self._stores = dict.fromkeys(cursors, store_id or transport.store_id)  # where each cursor counts
         self._on_resync = on_resync
 
     async def over_sse(self) -> AsyncGenerator[list[Event]]:
@@ -37,19 +45,25 @@ class Follower:
         while self._cursors:
             [(session_id, after)] = self._cursors.items()
             path, accept = paths.sessions(session_id, "events"), {"Accept": "text/event-stream"}
-            async with (
-                transport.open("GET", path, {"after": after}, accept) as response,
-                aclosing(transport.chunks(response)) as chunks,
-            ):
-                rest, expired = b"", False
-                async for chunk in chunks:
-                    frames, _, rest = (rest + chunk).rpartition(b"\n\n")
-                    # JSON escapes line ends, so no event's text can pass for this.
-                    frames, marker, _ = frames.partition(_RESYNC)
-                    expired = expired or bool(marker)
-                    yield self._advance(session_id, _decode_events(b"\n".join(_DATA.findall(frames))))
-                    if not self._cursors:
-                        return
+            cursor = {"after": after, "store_id": self._stores[session_id]}
+            try:
+                async with (
+                    transport.open("GET", path, cursor, accept) as response,
+                    aclosing(transport.chunks(response)) as chunks,
+                ):
+                    self._adopt(response.headers.get(STORE_HEADER))
+                    rest, expired = b"", False
+                    async for chunk in chunks:
+                        frames, _, rest = (rest + chunk).rpartition(b"\n\n")
+                        # JSON escapes line ends, so no event's text can pass for this.
+                        frames, marker, _ = frames.partition(_RESYNC)
+                        expired = expired or bool(marker)
+                        yield self._advance(session_id, _decode_events(b"\n".join(_DATA.findall(frames))))
+                        if not self._cursors:
+                            return
+            except ApiError as error:
+                if not (expired := self._resyncs_on(error.code)):
+                    raise
             if not expired:
                 raise connection_lost(response.url.netloc.decode())
             await self._resync(session_id)
@@ -60,7 +74,9 @@ class Follower:
         with closing(Socket(self._transport)) as connection:
 
             def subscribe(*session_ids: str) -> None:
-                connection.send(socket.Subscribe(id, id, self._cursors[id]) for id in session_ids)
+                connection.send(
+                    socket.Subscribe(id, id, self._cursors[id], self._stores[id]) for id in session_ids
+                )
 
             subscribe(*self._cursors)
             while self._cursors:
@@ -68,6 +84,11 @@ class Follower:
                 match _decode_message(await connection.receive()):
                     case socket.Events(session_id, shell_events):
                         events = self._advance(session_id, [_public(event) for event in shell_events])
+                    case socket.Ready(store_id=store_id):
+                        self._adopt(store_id)
+                    case socket.Refusal(str(session_id), _, error) if self._resyncs_on(error.code):
+                        await self._resync(session_id)
+                        subscribe(session_id)
                     case ShellResync(session_id):
                         await self._resync(session_id)
                         subscribe(session_id)
@@ -76,6 +97,15 @@ class Follower:
                     case socket.Refusal(_, status, error):
                         raise ApiError.from_error(status, error)
                 yield events
+
+    def _adopt(self, store_id: str | None) -> None:
+        """A cursor of unknown origin counts in the first store that it meets, and 0 counts in any."""
+        for session_id, after in self._cursors.items():
+            if not (after and self._stores[session_id]):
+                self._stores[session_id] = store_id
+
+    def _resyncs_on(self, code: str) -> bool:
+        return code == "invalid_event_cursor" and self._on_resync is not None
 
     def _advance(self, session_id: str, events: list[Event]) -> list[Event]:
         if events:
@@ -92,13 +122,15 @@ class Follower:
             raise ApiError(
                 409,
                 "cursor_expired",
-                f"The events after {self._cursors[session_id]} are no longer replayed. "
+                f"The events after {self._cursors[session_id]} are no longer replayed, or the server was "
+                "restored from a backup. "
                 "Pass on_resync to go on from the transcript.",
                 session_id=session_id,
             )
         transcript = await read_transcript(self._transport, session_id)
+        store_id = self._transport.store_id
         await resolve(self._on_resync(session_id, transcript))
-        self._cursors[session_id] = transcript.covered_sequence
+        self._cursors[session_id], self._stores[session_id] = transcript.covered_sequence, store_id
 
 
 def _public(event: ShellEvent) -> Event:

@@ -19,17 +19,19 @@ class Waiting:
     def __init__(self, turn_id: str) -> None:
         self._turn_id = turn_id
         self.in_queue = False
+        self.stalled = False  # in a paused queue
 
-    def setback(self, event: Event) -> TurnFailed | None:
-        """Why the input will not start by itself, if this event says so."""
+    def notice(self, event: Event) -> TurnFailed | None:
+        """Why the input will never start, if this event says so."""
         if event.type != QUEUE_UPDATED:
             return None
         change = event.data["change"]
         if event.data.get("turnId") == self._turn_id or (change == "discarded" and self.in_queue):
-            self.in_queue = change == "added"
+            self.in_queue, self.stalled = change == "added", False
             if change in _DROPPED:
                 return self.dropped(change)
-        return self.paused() if self.in_queue and event.data["paused"] else None
+        self.stalled = self.in_queue and event.data["paused"]
+        return None
 
     def dropped(self, change: str) -> TurnFailed:
         return TurnFailed(f"input_{change}", _DROPPED[change], turn_id=self._turn_id)

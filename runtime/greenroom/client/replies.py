@@ -63,6 +63,8 @@ class AsyncReply(AsyncStream[str]):
                 async with self._api.follow(self.session_id, self._cursor) as events:
                     while self._ending is None:
                         await self._answer()
+                        if self._waiting.stalled:
+                            await self._look_at_queue()
                         yield self._take(await events.next_batch())
             except ApiError as error:
                 if error.code != "cursor_expired":
@@ -78,8 +80,8 @@ class AsyncReply(AsyncStream[str]):
         fresh = []
         for event in events:
             if event.turn_id != self.turn_id:
-                if setback := self._waiting.setback(event):
-                    raise setback
+                if dropped := self._waiting.notice(event):
+                    raise dropped
                 if self._begun and event.type == "action.updated":  # it names no Turn
                     self._action_id = event.data["actionId"] if event.data["state"] == "requested" else None
             elif event.type == "item.output_text.delta":
@@ -112,16 +114,22 @@ class AsyncReply(AsyncStream[str]):
                     raise
         self._action_id = None
 
+    async def _look_at_queue(self) -> bool:
+        """Whether the input waits. A pause counts only if it lasts: its event may be old news."""
+        queue = await self._api.queue(self.session_id)
+        waits = any(entry.turn_id == self.turn_id for entry in queue.data)
+        if waits and queue.paused:
+            raise self._waiting.paused()
+        self._waiting.stalled = False
+        return waits
+
     async def _skip_to_floor(self) -> bool:
         """While input waits, the floor can pass the Turns before it. False if its own has ended too."""
         floor = (await self._api.session(self.session_id)).replay_floor_sequence
-        queue = await self._api.queue(self.session_id)
-        self._waiting.in_queue = any(entry.turn_id == self.turn_id for entry in queue.data)
-        if self._waiting.in_queue and queue.paused:
-            raise self._waiting.paused()
+        waits = self._waiting.in_queue = await self._look_at_queue()
         try:
             if (
-                not self._waiting.in_queue
+                not waits
                 and (await self._api.turn(self.session_id, self.turn_id)).completed_at
             ):
                 return False

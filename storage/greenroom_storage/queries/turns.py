@@ -3,6 +3,7 @@
 from ..drivers import Transaction
 from ..records.sessions import Action, Operation, OperationType, Turn
 from ..schema.sessions import ACTIONS, OPERATIONS, TURNS
+from .lookup import look_up
 
 
 async def get(tx: Transaction, session_id: str, turn_id: str) -> Turn | None:
@@ -33,6 +34,13 @@ async def get_action(tx: Transaction, session_id: str, action_id: str) -> Action
     return ACTIONS.first(
         await tx.fetch(f"{ACTIONS.select} WHERE session_id = $1 AND id = $2", session_id, action_id)
     )
+
+
+async def decided_actions(tx: Transaction, session_id: str, turn_ids: list[str]) -> list[Action]:
+    """Without their previews."""
+    select = ACTIONS.select.replace("preview", "''")
+    found = ACTIONS.decode(await look_up(tx, select, "turn_id", session_id, turn_ids))
+    return [action for action in found if action.state == "decided"]
 
 
 async def get_operation(tx: Transaction, session_id: str, operation_id: str) -> Operation | None:

@@ -5,6 +5,7 @@ from ..records.sessions import Action, Operation, QueuedInput, Session, Turn
 from ..table import Index, Table
 
 LISTED = "deleted_at IS NULL"
+LISTED_CHILD = "parent_id IS NOT NULL AND deleted_at IS NULL"
 UNCOLLECTED = "deleted_at IS NOT NULL AND collected = FALSE"
 
 SESSIONS = Table(
@@ -13,6 +14,7 @@ SESSIONS = Table(
     "id",
     Index("sessions_by_tenant", "tenant, created_at, id", LISTED),
     Index("sessions_by_audience", "tenant, audience, created_at, id", LISTED),
+    Index("sessions_by_parent", "parent_id, id", LISTED_CHILD),
     Index("sessions_uncollected", "deleted_at, id", UNCOLLECTED),
 )
 TURNS = Table(
@@ -29,5 +31,7 @@ OPERATIONS = Table(
     append_only=True,
 )
 QUEUE = Table("queued_inputs", QueuedInput, "session_id, turn_id", append_only=True, collected=True)
-ACTIONS = Table("actions", Action, "session_id, id", collected=True)
+ACTIONS = Table(
+    "actions", Action, "session_id, id", Index("actions_by_turn", "session_id, turn_id"), collected=True
+)
 EVENTS = Table("events", EventRow, "session_id, last_sequence", append_only=True, collected=True)

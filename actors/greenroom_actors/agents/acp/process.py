@@ -6,7 +6,7 @@ import trio
 
 from greenroom_storage.errors import GreenroomError, Unavailable
 
-from ...diagnostics import logger
+from ...diagnostics import logger, private
 from ...processes import programs
 from ...processes.launcher import Launcher
 from ...processes.policy import Place
@@ -66,6 +66,8 @@ class AgentProcess:
     async def _explain(self, exit_code: int | None) -> GreenroomError:
         # What it printed may hold secrets, so that goes to the log and not to viewers.
         stderr = self._stderr.decode(errors="replace")
+        if self.acp_session is not None:  # it may have seen a prompt
+            stderr = private(stderr)
         logger.warning("agent exited", program=self._argv[0], exit_code=exit_code, stderr=stderr)
         message = f"The agent exited with code {exit_code}. The server's log has its last output."
         if self.acp_session is not None:

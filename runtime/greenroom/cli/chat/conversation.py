@@ -301,7 +301,7 @@ class Conversation:
     def _watch_queue(self, events: list[Event]) -> None:
         for event in (event for event in events if event.type == QUEUE_UPDATED):
             for waiting in self._queued.values():
-                if (setback := waiting.setback(event)) and (self._once or not waiting.in_queue):
+                if setback := waiting.notice(event) or (self._once and waiting.stalled and waiting.paused()):
                     self._display.note(f"{setback.message} [{setback.code}]", "yellow")
                     if self._once:
                         self._turn_id = None

@@ -85,11 +85,17 @@ class Keyboard:
 
     async def overhear(self) -> str | None:
         """What is entered while there is no prompt, or None at Ctrl-D. Lines that come together are one."""
-        await trio.lowlevel.wait_readable(0)
-        entered = b""
-        while select.select([0], [], [], 0)[0] and (line := os.read(0, 2**16)):
-            entered += line
-        return entered.decode(sys.stdin.encoding, errors="replace").removesuffix("\n") if entered else None
+        # Keys that came just after the last prompt's line are readable at once, with no Enter.
+        while not self._draft.endswith("\n"):
+            await trio.lowlevel.wait_readable(0)
+            entered = b""
+            while select.select([0], [], [], 0)[0] and (line := os.read(0, 2**16)):
+                entered += line
+            if not entered:
+                return None
+            self._draft += entered.decode(sys.stdin.encoding, errors="replace").replace("\r", "\n")
+        message, self._draft = self._draft[:-1], ""
+        return message
 
     def _answer(self, request: _Request) -> str | None:
         draft = ""
