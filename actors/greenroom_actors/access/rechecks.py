@@ -12,6 +12,7 @@ from typing import NoReturn
 import trio
 
 from greenroom_storage.database import Database
+from greenroom_storage.errors import GreenroomError
 from greenroom_storage.queries import access
 from greenroom_storage.values import now_ms
 
@@ -77,8 +78,9 @@ class Rechecker:
         try:
             with trio.fail_after(QUERY_TIMEOUT):
                 lost = await self._find_lost(watches)
-        except Exception:
-            logger.exception("recheck failed; closing its streams", watches=len(watches))
+        except Exception as error:
+            fault = None if isinstance(error, GreenroomError | trio.TooSlowError) else error
+            logger.error("recheck failed; closing its streams", watches=len(watches), exc_info=fault)
             lost = list(watches)
         for watch in lost:
             watch.on_lost()
