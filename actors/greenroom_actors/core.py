@@ -11,6 +11,7 @@ from .access.credentials import Credentials
 from .access.rechecks import Rechecker
 from .catalog import Catalog
 from .cluster.service import Cluster
+from .inventory import Inventory
 from .journal.service import Journal
 from .options import Options
 from .outputs.courier import Courier
@@ -55,6 +56,7 @@ class Core:
         self.streams = Streams(context, self.registry, self.gate, self.rechecker)
         self.session_list = SessionList(context, self.gate, self.workspaces)
         self.search = Search(context, self.registry, self.gate)
+        self.inventory = Inventory(database, self.blobs, options.data_dir)
         self.journal = Journal(database)
         self.downloads = Downloads(database, self.blobs, options)
         self.artifacts = Artifacts(context, self.gate, self.downloads)

@@ -1,12 +1,25 @@
 """Every route, by subject. Each module spells its use cases for both surfaces."""
 
 from .. import shell
-from . import access, actions, artifacts, events, internal, items, node, search, sessions, workspaces
+from . import (
+    access,
+    actions,
+    artifacts,
+    events,
+    internal,
+    inventory,
+    items,
+    node,
+    search,
+    sessions,
+    workspaces,
+)
 
 ROUTES = [
     route
     for module in (
         node,
+        inventory,
         workspaces,
         sessions,
         events,

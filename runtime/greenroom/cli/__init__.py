@@ -9,10 +9,12 @@ import typer
 from greenroom_storage.errors import GreenroomError
 
 from . import artifacts, keys, queue, sessions
+from .backup import backup, mark_restored
 from .chat import chat
 from .export import export
 from .grants import grant, grants, revoke
 from .hints import program
+from .inventory import inventory
 from .link import link
 from .output import visible, write
 from .search import search
@@ -29,7 +31,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in serve, chat, link, search, status, export, grant, revoke, grants:
+for command in (
+    serve,
+    chat,
+    link,
+    search,
+    status,
+    export,
+    grant,
+    revoke,
+    grants,
+    inventory,
+    backup,
+    mark_restored,
+):
     app.command()(command)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(queue.app, name="queue")
