@@ -15,7 +15,7 @@ from greenroom_actors.usecases.reads import OperationView
 from greenroom_actors.usecases.workspaces import WorkspaceView
 from greenroom_storage.records.sessions import Action, QueuedInput, Turn
 
-from .wire import common, public, webshell
+from .wire import common, public, shell_actions, webshell
 
 Fields = dict[str, Any]
 
@@ -253,8 +253,8 @@ def public_action(action: Action) -> public.Action:
     return public.Action(id=action.id, **_action(action, public.InputPreview))
 
 
-def shell_action(action: Action) -> webshell.ShellAction:
-    return webshell.ShellAction(action_id=action.id, **_action(action, webshell.ShellInputPreview))
+def shell_action(action: Action) -> shell_actions.ShellAction:
+    return shell_actions.ShellAction(action_id=action.id, **_action(action, shell_actions.ShellInputPreview))
 
 
 def _item(whole: WholeItem, part: type, ms_per_unit: int) -> Fields:

@@ -9,7 +9,7 @@ from greenroom_actors.usecases.reads import OperationView
 from .. import views
 from ..call import Call
 from ..routing import Router
-from ..wire import public, webshell
+from ..wire import public, shell_actions, webshell
 from ..wire.common import ActionInput, Limit, Option
 from .sessions import admit
 
@@ -28,21 +28,25 @@ async def list_actions(
 
 
 @shell("POST", "/query", "reader")
-async def query_actions(call: Call, body: webshell.ShellActionsQuery) -> webshell.ShellActionPage:
+async def query_actions(call: Call, body: shell_actions.ShellActionsQuery) -> shell_actions.ShellActionPage:
     """List the Actions that wait for an answer. There is at most one."""
     actions = await call.core.reads.requested_actions(
         call.principal, body.session_id, body.cursor, body.limit
     )
-    return webshell.ShellActionPage(False, None, [views.shell_action(action) for action in actions])
+    return shell_actions.ShellActionPage(False, None, [views.shell_action(action) for action in actions])
 
 
 @shell("POST", "/decisions/query", "reader")
-async def query_decisions(call: Call, body: webshell.ShellDecisionsQuery) -> webshell.ShellDecisions:
+async def query_decisions(
+    call: Call, body: shell_actions.ShellDecisionsQuery
+) -> shell_actions.ShellDecisions:
     """Who answered the Actions of these Turns, and how. In no order."""
     found = await call.core.reads.decided_actions(call.principal, body.session_id, body.turn_ids)
-    return webshell.ShellDecisions(
+    return shell_actions.ShellDecisions(
         [
-            webshell.ShellDecision(action.turn_id, action.call_id, Option(option.id, option.label), actor)
+            shell_actions.ShellDecision(
+                action.turn_id, action.call_id, Option(option.id, option.label), actor
+            )
             for action in found
             for option in decode_options(action.options)
             if option.id == action.option_id and (actor := action.decided_by)
@@ -57,7 +61,7 @@ async def read_action(call: Call, session_id: str, action_id: str) -> public.Act
 
 
 @shell("POST", "/get", "reader")
-async def get_action(call: Call, body: webshell.ShellActionRequest) -> webshell.ShellAction:
+async def get_action(call: Call, body: shell_actions.ShellActionRequest) -> shell_actions.ShellAction:
     """Get an Action in any state, with who decided it."""
     return views.shell_action(await call.core.reads.action(call.principal, body.session_id, body.action_id))
 
@@ -69,7 +73,7 @@ async def read_action_input(call: Call, session_id: str, action_id: str) -> msgs
 
 
 @shell("POST", "/input", "reader", result=ActionInput)
-async def get_action_input(call: Call, body: webshell.ShellActionRequest) -> msgspec.Raw:
+async def get_action_input(call: Call, body: shell_actions.ShellActionRequest) -> msgspec.Raw:
     """Get the whole input, and the whole diffs, that an Action asks about."""
     return await read_action_input(call, body.session_id, body.action_id)
 
@@ -79,7 +83,7 @@ async def _respond(
     session_id: str,
     key: str,
     action_id: str,
-    response: public.ActionResponse | webshell.ShellActionResponse,
+    response: public.ActionResponse | shell_actions.ShellActionResponse,
 ) -> tuple[OperationView, bool]:
     answer = Answer(**msgspec.structs.asdict(response))
     return await admit(call, call.core.admission.respond(call.principal, session_id, key, action_id, answer))
@@ -94,7 +98,7 @@ async def answer_action(
 
 
 @shell("POST", "/respond", "operator", status=202)
-async def respond(call: Call, body: webshell.ShellRespond) -> webshell.ShellOperation:
+async def respond(call: Call, body: shell_actions.ShellRespond) -> webshell.ShellOperation:
     """Answer an Action with one of its options. The first answer wins."""
     admitted = await _respond(call, body.session_id, body.idempotency_key, body.action_id, body.response)
     return views.shell_operation(*admitted)

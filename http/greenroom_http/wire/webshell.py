@@ -5,9 +5,6 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, UnsetType
 
 from .common import (
-    ActionKind,
-    ActionSource,
-    ActionState,
     AdmissionStage,
     ApprovalMode,
     ArchiveState,
@@ -21,7 +18,6 @@ from .common import (
     Name,
     OperationStatus,
     OperationType,
-    Option,
     PartType,
     Role,
     SessionStatus,
@@ -267,50 +263,6 @@ class ShellTranscript(Camel):
     last_sequence: int
 
 
-class ShellInputPreview(Camel):
-    text: str
-    truncated: bool
-    byte_length: int
-
-
-class ShellAction(Camel):
-    action_id: str
-    session_id: str
-    turn_id: str
-    kind: ActionKind
-    source: ActionSource
-    state: ActionState
-    input_revision: int
-    policy_revision: str
-    created_at: int
-    expires_at: int
-    function_call_id: str
-    tool_name: str
-    tool_kind: str
-    title: str
-    options: list[Option]
-    input_preview: ShellInputPreview
-    decision_receipt_id: str | None = None
-    option_id: str | None = None
-    decided_by: str | None = None
-    decided_at: int | None = None
-
-
-class ShellDecision(Camel):
-    turn_id: str
-    function_call_id: str
-    option: Option
-    decided_by: str
-
-
-class ShellDecisions(Camel):
-    data: list[ShellDecision]
-
-
-class ShellActionPage(ShellPage):
-    data: list[ShellAction]
-
-
 class ShellRequest(Camel, kw_only=True):
     request_id: str | None = None
 
@@ -396,10 +348,6 @@ class ShellLaterQuery(ShellSessionRequest):
     limit: Limit = 100
 
 
-class ShellDecisionsQuery(ShellSessionRequest):
-    turn_ids: Annotated[list[Id], Meta(max_length=100)]
-
-
 class ShellEventsQuery(ShellSessionRequest):
     after_sequence: EventCursor = 0
     limit: int = 100
@@ -413,24 +361,3 @@ class ShellEventPage(ShellPage):
 class ShellStreamRequest(ShellSessionRequest):
     after_sequence: EventCursor = 0
     store_id: str | None = None
-
-
-class ShellActionsQuery(ShellSessionRequest):
-    cursor: str | None = None
-    limit: Limit = 20
-
-
-class ShellActionRequest(ShellSessionRequest):
-    action_id: str
-
-
-class ShellActionResponse(Camel, forbid_unknown_fields=True):
-    kind: ActionKind
-    input_revision: int
-    policy_revision: str
-    option_id: str
-
-
-class ShellRespond(ShellCommand, forbid_unknown_fields=True):
-    action_id: str
-    response: ShellActionResponse
