@@ -44,3 +44,6 @@ class Link:
 
     async def evict(self, node_id: str) -> None:
         await self._bridge.call(self._driver.evict(node_id))
+
+    async def hang_up(self) -> None:
+        await self._bridge.call(self._driver.hang_up())

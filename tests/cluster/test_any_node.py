@@ -37,11 +37,10 @@ async def test_an_approval_is_answered_and_its_output_read_through_another_node(
         ok(await a.api.submit(session, script(["run", "echo from a"])), 202)
         ok(await b.api.answer(await b.api.pending_action(session), "allow"))
         assert (await stream.until())["type"] == "turn.completed"
-    artifacts = (await b.api.read(f"{session}/artifacts"))["data"]
-    contents = [
-        await b.api.get(f"{SESSIONS}/{session}/artifacts/{x['artifact']['id']}/content") for x in artifacts
-    ]
-    assert b"from a\n" in [response.content for response in contents]
+    listed = [view["artifact"] for view in (await b.api.read(f"{session}/artifacts"))["data"]]
+    (stdout,) = [artifact for artifact in listed if artifact["stream_role"] == "stdout"]
+    url = f"{SESSIONS}/{session}/artifacts/{stdout['id']}/content?revision={stdout['revision']}"
+    assert (await b.api.get(url)).content == b"from a\n"
 
 
 async def test_a_command_for_an_unowned_session_makes_that_node_its_owner(node):

@@ -117,7 +117,8 @@ async def test_a_commit_of_unknown_outcome_is_resolved_and_the_turn_goes_on(node
     assert (wire.cuts, text_of(events), events[-1]["type"]) == (3, "0,1,2,", "turn.completed")
 
 
-async def test_a_node_that_cannot_renew_stops_its_agents(node, database_url):
+@pytest.mark.parametrize("how", ["down", "silent"])
+async def test_a_node_that_cannot_renew_stops_its_agents(node, database_url, how):
     stopped = trio.Event()
 
     async def lasting(turn):
@@ -132,13 +133,14 @@ async def test_a_node_that_cannot_renew_stops_its_agents(node, database_url):
         async with node("a", wire.url, **settings) as a, node("b") as b:
             await acquainted(a, b)
             session = await begin_hanging(a.api, b.api)
-            wire.down = True
-            wire.cut()
+            setattr(wire, how, True)
+            if wire.down:
+                wire.cut()
             await stopped.wait()
             assert (await a.api.get("/readyz")).status_code == 503
             async with b.api.follow(session) as stream:
                 assert (await stream.until())["data"]["code"] == "turn_interrupted"
-            wire.down = False
+            setattr(wire, how, False)
             await eventually(lambda: a.core.registry.leased)
             assert text_of(await a.api.turn(session, script(["say", "next"]))) == "next"
 

@@ -13,6 +13,7 @@ class Wire:
         self._target = urlsplit(database_url)
         self._connections = set()
         self.down = False
+        self.silent = False  # connections stay open, and nothing gets through
         self.cut_at = None  # bytes that a node sends
         self.delivers = False  # whether those bytes still arrive
         self.cuts = 0
@@ -44,6 +45,8 @@ class Wire:
     async def _pump(self, source, sink, scope, watch):
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             async for data in source:
+                if self.silent:
+                    await trio.sleep_forever()
                 if watch and self.cut_at and self.cut_at in data:
                     self.cut_at, self.cuts = None, self.cuts + 1
                     await source.aclose()  # first, so that no answer gets back

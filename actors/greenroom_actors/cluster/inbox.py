@@ -71,12 +71,12 @@ class Inbox:
                 with trio.move_on_after(membership.tick / 2):
                     await self._awaited[letter_id].wait()
                 self._awaited[letter_id] = trio.Event()
-                give_up = recipient in membership.away or trio.current_time() > deadline
+                give_up = recipient not in membership.peers or trio.current_time() > deadline
                 verdict = await database.write(cluster.collect, letter_id, give_up=give_up)
         finally:
             del self._awaited[letter_id]
         if verdict is None:
-            if recipient in membership.away:
+            if recipient not in membership.peers:
                 raise session_moved()
             raise Unavailable(
                 "node_unavailable", "The node that owns this Session did not answer. Send the request again."

@@ -69,11 +69,12 @@ class Membership:
             with trio.move_on_after(self.tick):
                 await self._hurried.wait()
             self._hurried = trio.Event()
-            patience = max(self._deadline - monotonic(), self.tick) if self.leased else float("inf")
+            patience = max(self._deadline - monotonic(), self.tick) if self.leased else self._lease
             with trio.move_on_after(patience), suppress(GreenroomError):
                 await self.renew()
             if self._lease and monotonic() > self._deadline:
                 self._set_leased(False)
+                await self._link.hang_up()
 
     async def renew(self) -> None:
         async with self._renewing:

@@ -51,6 +51,8 @@ class Router:
         owner, session = found or (None, draft)
         if session is None:
             raise session_not_found()
+        if owner not in (None, membership.node_id, *membership.peers):
+            await membership.renew()  # to meet it
         return owner or membership.node_for(session)
 
     async def _carry_out(self, errand: Errand) -> None:

@@ -58,6 +58,9 @@ class SharedDriver(Protocol):
     async def notify(self, payloads: list[str]) -> None:
         """Send payloads to every listening node, this one too. Call `listen` first."""
 
+    async def hang_up(self) -> None:
+        """Fail the queries that are under way, which may be waiting on a database that is gone."""
+
     async def evict(self, node_id: str) -> None:
         """End another node's connections, and so its transactions and locks."""
 

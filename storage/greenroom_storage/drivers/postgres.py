@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import asyncpg
 
@@ -40,11 +40,13 @@ _TRANSIENT = (
     asyncpg.ReadOnlySQLTransactionError,  # a standby that is about to be promoted
 )
 
+Pooled: TypeAlias = "asyncpg.pool.PoolConnectionProxy[asyncpg.Record]"
+
 
 class PostgresTransaction:
     dialect = "postgres"
 
-    def __init__(self, connection: "asyncpg.pool.PoolConnectionProxy[asyncpg.Record]") -> None:
+    def __init__(self, connection: Pooled) -> None:
         self._connection = connection
 
     async def fetch(self, sql: str, *args: Any) -> Sequence[Row]:
@@ -75,6 +77,7 @@ class PostgresDriver:
         self._pools: list[asyncpg.Pool[asyncpg.Record]] = []
         self._listener: asyncpg.Connection[asyncpg.Record] | None = None
         self._channel = ""
+        self._busy: set[Pooled] = set()
 
     async def open(self) -> None:
         try:
@@ -109,19 +112,28 @@ class PostgresDriver:
     async def run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
         with _named_errors():
             async with self._pool.acquire() as connection:
-                if mode == "read":
-                    return await query(PostgresTransaction(connection))
-                begin = _BEGIN[mode]
-                if mode == "write":
-                    begin += f"; SET LOCAL idle_in_transaction_session_timeout = {self.lease * 1000:.0f}"
-                await connection.execute(begin)
+                self._busy.add(connection)
                 try:
-                    result = await query(PostgresTransaction(connection))
-                except BaseException:
-                    await connection.execute("ROLLBACK")
-                    raise
-                await connection.execute("COMMIT")
-                return result
+                    return await self._transact(connection, mode, query)
+                finally:
+                    self._busy.discard(connection)
+
+    async def _transact(
+        self, connection: Pooled, mode: Mode, query: Callable[[Transaction], Awaitable[T]]
+    ) -> T:
+        if mode == "read":
+            return await query(PostgresTransaction(connection))
+        begin = _BEGIN[mode]
+        if mode == "write":
+            begin += f"; SET LOCAL idle_in_transaction_session_timeout = {self.lease * 1000:.0f}"
+        await connection.execute(begin)
+        try:
+            result = await query(PostgresTransaction(connection))
+        except BaseException:
+            await connection.execute("ROLLBACK")
+            raise
+        await connection.execute("COMMIT")
+        return result
 
     def erase(self) -> Iterator[Coroutine[Any, Any, None]]:
         return iter(())
@@ -151,6 +163,12 @@ class PostgresDriver:
                 self._channel,
                 payloads,
             )
+
+    async def hang_up(self) -> None:
+        for connection in [*self._busy]:
+            with suppress(asyncpg.InterfaceError):  # it has broken already
+                connection.terminate()
+        await self._pool.expire_connections()
 
     async def evict(self, node_id: str) -> None:
         # The idle timeout misses a node that was stopped half-way through sending or receiving a statement.
