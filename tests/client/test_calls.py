@@ -38,7 +38,7 @@ def test_the_async_client_works_under_asyncio(tmp_path):
 
 
 def test_both_clients_have_every_call():
-    assert {name for name in vars(Api) if not name.startswith("_")} <= vars(Client).keys()
+    assert {name for name in dir(Api) if not name.startswith("_")} <= vars(Client).keys()
 
 
 def test_importing_the_client_leaves_the_server_out():
