@@ -1,6 +1,5 @@
 """Accepts connections, as many as the limit and the process's files allow, and drains them at the end."""
 
-import errno
 import logging
 import resource
 from collections.abc import Sequence
@@ -10,8 +9,6 @@ import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
 from hypercorn.trio.worker_context import WorkerContext
-
-from greenroom_storage.errors import SetupError
 
 from .connection import MAX_HEADERS, Connection, Stream
 
@@ -24,17 +21,6 @@ SURPLUS_TIMEOUT = 5.0
 # Of the files that the process may open. The rest are for the database, blobs and agents.
 CONNECTIONS_SHARE = 3 / 4
 SURPLUS_SHARE = 1 / 16
-
-
-async def open_listeners(host: str, port: int) -> list[trio.SocketListener]:
-    try:
-        return await trio.open_tcp_listeners(port, host=host, backlog=4096)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise SetupError(
-                "port_in_use", f"Port {port} on {host} is in use. Stop what listens there, or pass --port."
-            ) from None
-        raise SetupError("cannot_listen", f"Cannot listen on {host} port {port}: {error}.") from None
 
 
 class HttpServer:

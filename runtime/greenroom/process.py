@@ -1,7 +1,8 @@
 """What only a process of its own may do: signals, logging, limits and the garbage collector."""
 
+import faulthandler
 import gc
-import logging
+import os
 import resource
 import signal
 import sys
@@ -10,18 +11,19 @@ from contextlib import suppress
 
 import trio
 
+from .logs import secrets_in, start_logging
 from .node import Node, open_node
 from .settings import Settings
 
-MAX_OPEN_FILES = 65_536
+MAX_OPEN_FILES = 2**17
 SWITCH_INTERVAL = 0.0005  # a commit needs the GIL a dozen times, and by default waits 5 ms for each
 GC_THRESHOLD = 50_000  # tokens are many short-lived objects, and none of them form cycles
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def run_process(settings: Settings, on_ready: Callable[[Node], Awaitable[None]]) -> None:
     """Serve until SIGINT or SIGTERM."""
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("greenroom").setLevel(logging.INFO)
+    start_logging(settings.log, [*secrets_in(settings), *secrets_in(os.environ)])
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)
@@ -30,12 +32,27 @@ def run_process(settings: Settings, on_ready: Callable[[Node], Awaitable[None]])
 
 
 async def _serve(settings: Settings, on_ready: Callable[[Node], Awaitable[None]]) -> None:
-    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-        async with open_node(settings, discover=settings.config is None) as node:
-            sys.setswitchinterval(SWITCH_INTERVAL)
-            gc.freeze()
-            gc.set_threshold(GC_THRESHOLD)
-            await on_ready(node)
-            await anext(signals)
-            for number in signal.SIGINT, signal.SIGTERM:  # a second one does not wait
-                signal.signal(number, signal.SIG_DFL)
+    stop = _stop_on_signal(settings.limits.shutdown_timeout)
+    async with open_node(settings, discover=settings.config is None) as node:
+        sys.setswitchinterval(SWITCH_INTERVAL)
+        gc.freeze()
+        gc.set_threshold(GC_THRESHOLD)
+        await on_ready(node)
+        await stop.wait()
+
+
+def _stop_on_signal(timeout: float) -> trio.Event:
+    """Not Trio's receiver, which would never hear the signal while an agent blocks the loop."""
+    stop, token = trio.Event(), trio.lowlevel.current_trio_token()
+
+    def handle(*_: object) -> None:
+        # This timer needs no GIL. It prints what each thread is stuck on, and exits with 1.
+        faulthandler.dump_traceback_later(timeout, exit=True)
+        for number in STOP_SIGNALS:  # a second one does not wait
+            signal.signal(number, signal.SIG_DFL)
+        with suppress(trio.RunFinishedError):
+            token.run_sync_soon(stop.set)
+
+    for number in STOP_SIGNALS:
+        signal.signal(number, handle)
+    return stop

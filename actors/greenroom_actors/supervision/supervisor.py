@@ -4,15 +4,20 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
+from time import monotonic
 from typing import NamedTuple
 
 import trio
+
+from greenroom_storage.errors import Exhausted
 
 from ..diagnostics import logger
 
 Task = Callable[[], Awaitable[object]]
 
 STOP_GRACE = 5.0
+FULL_DISK_PAUSE = 1.0
 
 
 @dataclass(frozen=True)
@@ -29,13 +34,16 @@ class GaveUp(Exception):
 
 
 async def supervise(name: str, run: Task, policy: RestartPolicy) -> None:
-    """Call `run` until it returns."""
+    """Call `run` until it returns. A full disk is no crash: it is waited out, however long that takes."""
     crashes: deque[float] = deque()
     while True:
         try:
             await run()
             return
         except Exception as error:
+            if disk_is_full(error):
+                await trio.sleep(FULL_DISK_PAUSE)
+                continue
             now = trio.current_time()
             crashes.append(now)
             while crashes[0] < now - policy.period:
@@ -46,6 +54,20 @@ async def supervise(name: str, run: Task, policy: RestartPolicy) -> None:
             if len(crashes) > policy.intensity:
                 raise GaveUp(name) from error
         await trio.sleep(policy.backoff * 2 ** (len(crashes) - 1))
+
+
+def disk_is_full(error: BaseException) -> bool:
+    """Whether that is all that `error` says. If so the log is told, once a minute at most."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(disk_is_full, error.exceptions))
+    if full := isinstance(error, Exhausted) and error.code == "storage_full":
+        _report_full_disk(monotonic() // 60)
+    return full
+
+
+@lru_cache(maxsize=1)
+def _report_full_disk(minute: float) -> None:
+    logger.warning("the disk is full; writes are refused until there is room")
 
 
 def sole_error(error: BaseException) -> BaseException:
