@@ -20,7 +20,7 @@ from greenroom_storage.records.sessions import Session
 from ..diagnostics import logger
 from ..supervision.mailbox import Mailbox
 from ..supervision.signals import KeyedLock, Signal
-from ..supervision.supervisor import GaveUp, supervise
+from ..supervision.supervisor import GaveUp, disk_is_full, supervise
 from .actor import SessionActor
 from .commands import Command
 from .context import Ask, Context
@@ -197,7 +197,7 @@ class Registry:
                 try:
                     await supervise(
                         f"session {session_id}",
-                        partial(self._hold if self._node_id else self._run_actor, slot),
+                        partial(self._hold, slot),
                         self._context.options.restarts,
                     )
                 except GaveUp:
@@ -214,7 +214,7 @@ class Registry:
             self._changed.notify()
 
     async def _hold(self, slot: _Slot) -> None:
-        """Run the actor for as long as the Session is ours. An outage or a new owner is no crash."""
+        """Run the actor for as long as the Session is ours. Outages, full disks and new owners are no crash."""
         while not (self._stopping and not self.leased):
             if not self.leased:
                 await self._changed.wait()
@@ -225,7 +225,9 @@ class Registry:
                     return
             except Exception as raised:
                 error = _first(raised)
-                if not isinstance(error, Unavailable) or error.code not in _NO_CRASH:
+                if not isinstance(error, GreenroomError) or not (
+                    error.code in _NO_CRASH or disk_is_full(error)
+                ):
                     raise
                 slot.mailbox.refuse_all(error)
                 if error.code == heads.MOVED or self._stopping:
