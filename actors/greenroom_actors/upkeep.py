@@ -20,9 +20,24 @@ SESSIONS_PER_SLICE = 64
 ROWS_PER_SLICE = 100
 
 
-async def every(interval: float, work: Callable[[], Awaitable[None]]) -> NoReturn:
+class Alarm:
+    """Ends a wait early. Ringing it while nobody waits ends the next one."""
+
+    def __init__(self) -> None:
+        self._rung = trio.Event()
+
+    def ring(self) -> None:
+        self._rung.set()
+
+    async def wait(self, seconds: float) -> None:
+        with trio.move_on_after(seconds):
+            await self._rung.wait()
+        self._rung = trio.Event()
+
+
+async def every(interval: float, work: Callable[[], Awaitable[None]], alarm: Alarm | None = None) -> NoReturn:
     while True:
-        await trio.sleep(interval)
+        await (alarm or Alarm()).wait(interval)
         try:
             await work()
         except GreenroomError as error:  # an outage is no reason to give up on the node

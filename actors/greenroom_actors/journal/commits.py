@@ -73,6 +73,7 @@ async def commit(tx: Transaction, checked: Checked, locked: LockedHead | None = 
         return _receipt(earlier, replayed=True)
     writers.require(locked, checked.writer)
     head = locked.head
+    writers.require_unblocked(head)
     _check_position(head, request)
     revision = Revision(
         session_id=session_id,

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from greenroom_storage.records.journal import RecoveryBlock
 from greenroom_storage.records.resources import Resource
 
 MAX_COUNTER = 2**53 - 2
@@ -123,6 +124,13 @@ class WriterSealed(Document, frozen=True):
     replayed: bool
 
 
+class RecoveryBlocked(Document, frozen=True):
+    writer_generation: int
+    recovery_status: RecoveryBlock
+    recovery_detail_code: str
+    replayed: bool
+
+
 class NativeSnapshot(Document, frozen=True, kw_only=True):
     format: str
     tenant_id: str
@@ -159,5 +167,7 @@ class SnapshotPages(Document, frozen=True):
 
 class Restored(Position, frozen=True, kw_only=True):
     state: Literal["ACTIVE"]
+    recovery_status: Literal["READY", RecoveryBlock]
+    recovery_detail_code: str | None = None
     latest_checkpoint_resource_id: str | None = None
     native_snapshot: PublishedSnapshot | None = None

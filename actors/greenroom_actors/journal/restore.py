@@ -21,6 +21,8 @@ async def restore(tx: Transaction, writer: Writer, with_snapshot: bool) -> Resto
     return Restored(
         **position_of(head),
         state="ACTIVE",
+        recovery_status=head.recovery_block or "READY",
+        recovery_detail_code=head.recovery_detail_code,
         latest_checkpoint_resource_id=head.checkpoint_id,
         native_snapshot=snapshots.describe(writer.key, snapshot) if snapshot else None,
     )

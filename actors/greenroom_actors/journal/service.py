@@ -3,6 +3,7 @@
 import trio
 
 from greenroom_storage.database import Database
+from greenroom_storage.records.journal import RecoveryBlock
 from greenroom_storage.records.resources import Resource
 
 from ..paging import check_limit
@@ -12,6 +13,7 @@ from .documents import (
     CommitReceipt,
     Lease,
     PublishedSnapshot,
+    RecoveryBlocked,
     Restored,
     SnapshotPages,
     TransactionPage,
@@ -32,6 +34,11 @@ class Journal:
 
     async def seal(self, writer: Writer) -> WriterSealed:
         return await self._database.write(writers.seal, writer)
+
+    async def block_recovery(
+        self, writer: Writer, status: RecoveryBlock, detail_code: str
+    ) -> RecoveryBlocked:
+        return await self._database.write(writers.block_recovery, writer, status, detail_code)
 
     async def commit(self, writer: Writer, request: Commit) -> CommitReceipt:
         return await self._database.write(

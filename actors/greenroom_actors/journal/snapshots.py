@@ -11,8 +11,8 @@ import trio
 
 from greenroom_storage.database import Database, save
 from greenroom_storage.drivers import Transaction
-from greenroom_storage.errors import Conflict, Corrupt, NotFound
-from greenroom_storage.queries import journal, resources
+from greenroom_storage.errors import Conflict, Corrupt, NotFound, Unavailable
+from greenroom_storage.queries import discards, journal, resources, retirements
 from greenroom_storage.records import Record
 from greenroom_storage.records.journal import JournalHead, PageDigest, Revision, Snapshot
 from greenroom_storage.records.resources import Reference, Resource, owned_resource
@@ -34,6 +34,7 @@ from .writers import Writer, lock_as
 FORMAT = "qwen-managed-native-session-snapshot/1"
 SLICE = 100
 RESOURCES_PER_READ = 128
+SLICE_TIME_MS = 300_000
 
 Expected = tuple[int, int, str | None]
 """A head's revision, committed sequence and last commit digest."""
@@ -64,7 +65,7 @@ async def publish(
     while done < head.revision:
         revisions = await database.read(journal.page, session_id, done, head.revision, SLICE)
         pages = await trio.to_thread.run_sync(
-            _generate, revisions, range(done + 1, head.revision + 1), page_digest
+            generate_pages, revisions, range(done + 1, head.revision + 1), page_digest
         )
         if revisions[0].previous_commit_digest != commit_digest:
             raise _damaged()
@@ -72,7 +73,7 @@ async def publish(
         await _verify_resources(database, session_id, list(refs))
         records: list[Record] = [PageDigest(session_id, p.journal_revision, p.resource.digest) for p in pages]
         records += [Reference(session_id, "native_snapshot", snapshot_id, ref.resource_id) for ref in refs]
-        await database.write(save, records)
+        await database.write(_pin, writer, snapshot_id, records, first=not done)
         pinned.update(ref.resource_id for ref in refs)
         done, page_digest, commit_digest = (
             done + len(pages),
@@ -91,6 +92,23 @@ async def publish(
         page_digest,
     )
     return await database.write(_land, writer, snapshot)
+
+
+async def _pin(tx: Transaction, writer: Writer, snapshot_id: str, records: list[Record], first: bool) -> None:
+    """The pins of a snapshot that never lands are collected."""
+    await lock_as(tx, writer)
+    session_id = writer.key.session_id
+    if not await journal.snapshot(tx, session_id, snapshot_id):
+        if not first:
+            await _require_pins(tx, session_id, snapshot_id)
+        await discards.add(tx, session_id, "snapshot", [snapshot_id], SLICE_TIME_MS)
+        await save(tx, records)
+
+
+async def _require_pins(tx: Transaction, session_id: str, snapshot_id: str) -> None:
+    discard = await discards.get(tx, session_id, "snapshot", snapshot_id)
+    if discard is None or discard.due_at <= await retirements.now(tx):
+        raise Unavailable("storage_unavailable", "Building the snapshot stalled. Publish it again.")
 
 
 async def _verify_resources(database: Database, session_id: str, refs: list[Ref]) -> None:
@@ -112,6 +130,8 @@ async def _land(tx: Transaction, writer: Writer, snapshot: Snapshot) -> Publishe
         return _replay(writer.key, earlier, _place(snapshot))
     if _place(head) != _place(snapshot):
         raise head_conflict(head)
+    await _require_pins(tx, snapshot.session_id, snapshot.id)
+    await discards.remove(tx, snapshot.session_id, "snapshot", snapshot.id)
     await save(tx, [snapshot, *_manifest(writer.key, snapshot)[1]])
     return describe(writer.key, snapshot)
 
@@ -163,7 +183,7 @@ async def read_pages(
     digests = await database.read(journal.page_digests, snapshot.session_id, after, after + len(revisions))
     digests[snapshot.revision] = snapshot.last_page_digest
     expected = range(after + 1, snapshot.revision + 1)
-    pages = await trio.to_thread.run_sync(_generate, revisions, expected, digests.get(after))
+    pages = await trio.to_thread.run_sync(generate_pages, revisions, expected, digests.get(after))
     if any(page.resource.digest != digests.get(page.journal_revision) for page in pages):
         raise _damaged()
     return SnapshotPages(pages, after + len(pages), after + len(pages) < snapshot.revision)
@@ -173,7 +193,9 @@ def _refs(revision: Revision) -> list[Ref]:
     return msgspec.json.decode(revision.resources, type=list[Ref])
 
 
-def _generate(revisions: Sequence[Revision], expected: range, previous: str | None) -> list[SnapshotPage]:
+def generate_pages(
+    revisions: Sequence[Revision], expected: range, previous: str | None
+) -> list[SnapshotPage]:
     try:
         transactions = lines.verified(revisions, expected)
     except Corrupt as error:

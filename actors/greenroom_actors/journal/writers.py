@@ -15,9 +15,9 @@ from greenroom_storage.drivers import Transaction
 from greenroom_storage.errors import Conflict, NotFound
 from greenroom_storage.queries import journal
 from greenroom_storage.queries.journal import LockedHead
-from greenroom_storage.records.journal import JournalHead
+from greenroom_storage.records.journal import JournalHead, RecoveryBlock
 
-from .documents import MAX_COUNTER, Lease, SessionKey, WriterSealed
+from .documents import MAX_COUNTER, Lease, RecoveryBlocked, SessionKey, WriterSealed
 
 
 class Writer(msgspec.Struct, frozen=True):
@@ -38,6 +38,19 @@ def writer_conflict(message: str) -> Conflict:
     return Conflict("managed_session_writer_conflict", message)
 
 
+def session_frozen() -> Conflict:
+    return Conflict("session_frozen", "The Session is frozen until the release of its Workspace ends.")
+
+
+def require_unblocked(head: JournalHead) -> None:
+    if head.recovery_block:
+        raise Conflict(
+            "managed_session_recovery_blocked",
+            f"A worker could not recover this Session's journal ({head.recovery_detail_code}), "
+            "so no more tools can run in it. Start a new Session.",
+        )
+
+
 def is_held(locked: LockedHead) -> bool:
     head = locked.head
     return (
@@ -51,8 +64,19 @@ async def lock(tx: Transaction, key: SessionKey) -> LockedHead:
         raise NotFound(
             "managed_session_not_found", "This tenant and Workspace have no such Session or journal."
         )
-    if locked.retired:
+    # The head's own mark is read under its lock. The Session's status may be from just before that.
+    if locked.retired or locked.head.barred == "retired":
         raise Conflict("tool_output_session_retired", "The Session has been deleted.")
+    if locked.head.barred == "frozen":
+        raise session_frozen()
+    return locked
+
+
+async def lock_any(tx: Transaction, session_id: str) -> LockedHead:
+    """For the server's own decisions about a Session that exists, in whatever state."""
+    await journal.create_head(tx, session_id)
+    locked = await journal.lock_head(tx, session_id)
+    assert locked is not None
     return locked
 
 
@@ -108,6 +132,18 @@ async def seal(tx: Transaction, writer: Writer) -> WriterSealed:
     if not head.sealed:
         await save(tx, [replace(head, sealed=True)])
     return WriterSealed(head.writer_generation, "SEALED", replayed=head.sealed)
+
+
+async def block_recovery(
+    tx: Transaction, writer: Writer, status: RecoveryBlock, detail_code: str
+) -> RecoveryBlocked:
+    """For good: the journal can still be read, but not written."""
+    head = (await lock_as(tx, writer)).head
+    if head.recovery_block is None:
+        await save(tx, [replace(head, recovery_block=status, recovery_detail_code=detail_code)])
+    elif (head.recovery_block, head.recovery_detail_code) != (status, detail_code):
+        raise Conflict("managed_session_recovery_conflict", "Recovery is blocked for another reason.")
+    return RecoveryBlocked(head.writer_generation, status, detail_code, head.recovery_block is not None)
 
 
 def position_of(head: JournalHead) -> dict[str, Any]:

@@ -1,13 +1,14 @@
 """Reading artifacts' bytes, a segment at a time, for as long as the reader may and keeps up.
 
-Each download holds a read lease, which deletion voids. The lease and the timeout are checked on
-every chunk, and access once a window; timers do the same for a reader that has stalled.
+Deletion ends a download: at once on the node that deletes, and on any other at its next chunk or,
+if its reader has stalled, at the next window. Until then a read lease keeps that node's collector away.
+Access is checked once a window.
 """
 
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 import trio
@@ -15,14 +16,17 @@ import trio
 from greenroom_storage.blobs import Blobs
 from greenroom_storage.bridge import when_done
 from greenroom_storage.database import Database
-from greenroom_storage.errors import Busy, Conflict
+from greenroom_storage.errors import Busy, Conflict, Exhausted, GreenroomError
+from greenroom_storage.queries import retirements
 from greenroom_storage.records.outputs import Segment
 from greenroom_storage.records.sessions import Session, Turn
 
 from ..access.principal import Principal
-from ..access.rechecks import Rechecker, Watch
+from ..access.rechecks import IDLE_WINDOW, Rechecker, Watch
 from ..options import Options
+from ..retention.leases import ReadLeases
 from ..supervision.signals import Signal
+from ..supervision.supervisor import Supervisor
 from . import segments
 
 CHUNK_SIZE = 2**20
@@ -57,6 +61,8 @@ class Download:
         downloads = self._downloads
         reads = (downloads.readers.submit(segments.read, downloads.blobs, segment) for segment, _ in pieces)
         try:
+            if downloads.shared and len(pieces) > 1:  # a single segment is read before the answer begins
+                await self._lease()
             upcoming = next(reads, None)
             for index, (_, part) in enumerate(pieces):
                 assert upcoming is not None
@@ -70,7 +76,14 @@ class Download:
         finally:
             self.close()
 
+    async def _lease(self) -> None:
+        leases = self._downloads.leases
+        with suppress(Exhausted):  # a full database still serves reads, and stops the collectors too
+            self._held.callback(leases.give_back, await leases.take(self.session_id))
+
     async def _check(self) -> None:
+        if self._downloads.shared:
+            await self._downloads.void_deleted_elsewhere([self])
         if self._downloads.rechecker.every_delivery:
             await self._downloads.rechecker.check([self._watch])
         if self._voided:
@@ -81,6 +94,9 @@ class Download:
 class Downloads:
     def __init__(self, database: Database, blobs: Blobs, options: Options) -> None:
         self.blobs = blobs
+        self.leases = ReadLeases(database)
+        self.shared = options.shared
+        self._database = database
         self.rechecker = Rechecker(database, options.read_revalidation_interval)
         self.readers = ThreadPoolExecutor(READERS, "greenroom-download")
         self.active: set[Download] = set()
@@ -97,6 +113,13 @@ class Downloads:
         self._opened.notify()
         return download
 
+    def start(self, supervisor: Supervisor) -> None:
+        if self.shared:
+            supervisor.start("read leases", self.leases.run, stop=self.leases.drop_returned)
+            supervisor.start("download deletions", self._watch_for_deletions)
+        supervisor.start("download rechecker", self.rechecker.run)
+        supervisor.start("download timeouts", self.time_out_stalled, stop=self.stop)
+
     async def stop(self) -> None:
         self.readers.shutdown(wait=False)
 
@@ -104,6 +127,22 @@ class Downloads:
         if session.status == "deleted":
             for download in [download for download in self.active if download.session_id == session.id]:
                 download.void()
+
+    async def void_deleted_elsewhere(self, downloads: Sequence[Download]) -> None:
+        session_ids = list({download.session_id for download in downloads})
+        deleted = await self._database.read(retirements.deleted_among, session_ids)
+        for download in downloads:
+            if download.session_id in deleted and download in self.active:
+                download.void()
+
+    async def _watch_for_deletions(self) -> NoReturn:
+        while True:
+            while not self.active:
+                await self._opened.wait()
+            await trio.sleep(self._options.read_revalidation_interval or IDLE_WINDOW)
+            if self.active:
+                with suppress(GreenroomError):  # the rechecker fails closed
+                    await self.void_deleted_elsewhere(list(self.active))
 
     async def time_out_stalled(self) -> NoReturn:
         timeout = self._options.read_timeout

@@ -68,6 +68,7 @@ async def reserve(
         ):
             raise result_conflict("This publication was reserved with another binding, token or size.")
         return _grant(earlier)
+    writers.require_unblocked(locked.head)
     expires_at = await _require_evidence(tx, locked, binding)
     item_id = tool_item_id(binding.turn_id, binding.model_call_id)
     if not await turns.get(tx, key.session_id, binding.turn_id):

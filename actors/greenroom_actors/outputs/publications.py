@@ -1,11 +1,13 @@
 """Tool publication, for producers in the node and outside it.
 
 A producer's call is authorized, does its slow part (writing or rehashing blobs) in a thread with
-no transaction open, and is authorized again in the transaction that records it.
+no transaction open, and is authorized again in the transaction that records it. A blob is
+announced before it is written, so that a crash leaves none that the collectors do not know of.
 """
 
 import zlib
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -16,8 +18,8 @@ from msgspec.structs import asdict, replace
 from greenroom_storage.blobs import Blobs
 from greenroom_storage.database import Database, save
 from greenroom_storage.drivers import Transaction
-from greenroom_storage.errors import Conflict, Invalid, NotFound, Unavailable
-from greenroom_storage.queries import outputs
+from greenroom_storage.errors import Conflict, GreenroomError, Invalid, NotFound, Unavailable
+from greenroom_storage.queries import discards, outputs
 from greenroom_storage.records.outputs import STREAMS, ProducerOperation, Publication, Segment, StreamId
 from greenroom_storage.values import digest_of
 
@@ -45,6 +47,8 @@ from .grants import result_conflict
 
 T = TypeVar("T")
 Recorder = Callable[[Transaction, Publication], Awaitable[T]]
+
+UPLOAD_TIME_MS = 300_000  # after this, a blob that was announced and never recorded counts as abandoned
 
 _decode_seals = msgspec.json.Decoder(dict[StreamId, Extent]).decode
 
@@ -122,10 +126,15 @@ class Publications:
             producer.key.session_id, producer.publication_id, stream, ordinal, len(data), digest, checksum
         )
         receipt = SegmentReceipt(stream, ordinal, len(data), digest)
-        written = False
+        session_id, name = segment.blob_key
+        announced = False
+
+        async def announce(tx: Transaction) -> None:
+            await fencing.authorize(tx, producer)
+            await discards.add(tx, session_id, "upload", [name], UPLOAD_TIME_MS)
 
         async def store(publication: Publication) -> Recorder[SegmentReceipt]:
-            nonlocal written
+            nonlocal announced
             if taken := await self.segments(publication, stream, ordinal, ordinal):
                 if taken != [segment]:
                     raise result_conflict("This ordinal holds other bytes.")
@@ -134,19 +143,22 @@ class Publications:
                 raise result_conflict("This stream is sealed.")
             if publication.used_bytes + len(data) > publication.capture_bytes:
                 raise grants.quota_exhausted("execution_bytes")
-            written = True
+            await self._repairing(producer.key, partial(self._database.write, announce))
+            announced = True
             await trio.to_thread.run_sync(self._put, segment, data)
             return record
 
         async def record(tx: Transaction, publication: Publication) -> SegmentReceipt:
             await save(tx, [segment, replace(publication, used_bytes=publication.used_bytes + len(data))])
+            await discards.remove(tx, session_id, "upload", name)
             return receipt
 
         try:
             return await self._operate(producer, operation_id, receipt, SegmentReceipt, store)
-        except Conflict:
-            if written:  # fenced while we were writing
-                await trio.to_thread.run_sync(self.blobs.delete, segment.blob_key)
+        except BaseException:
+            if announced:  # the upload is over, so a collector need not wait for it
+                with suppress(GreenroomError):
+                    await self._database.write(discards.add, session_id, "upload", [name])
             raise
 
     def _put(self, segment: Segment, data: bytes) -> None:
@@ -240,15 +252,17 @@ class Publications:
         async def begin(tx: Transaction) -> tuple[Publication, ProducerOperation | None]:
             return await fencing.authorize(tx, producer), await outputs.operation(tx, *slot, operation_id)
 
-        async def conclude(tx: Transaction, record: Recorder[T]) -> T:
-            receipt = await record(tx, await fencing.authorize(tx, producer))
+        async def conclude(tx: Transaction, begun: Publication, record: Recorder[T]) -> T:
+            current = await fencing.authorize(tx, producer)
+            # Another node may have run an operation meanwhile.
+            if _progress(current) != _progress(begun) or await outputs.operation(tx, *slot, operation_id):
+                raise _busy()
+            receipt = await record(tx, current)
             await save(tx, [ProducerOperation(*slot, operation_id, digest, canonical(receipt))])
             return receipt
 
         if slot in self._running:
-            raise Conflict(
-                f"{CODE}busy", "A publication runs one operation at a time. Wait for the last one."
-            )
+            raise _busy()
         self._running[slot] = operation_id
         try:
             publication, earlier = await self._repairing(producer.key, partial(self._database.read, begin))
@@ -258,7 +272,9 @@ class Publications:
                 return msgspec.json.decode(earlier.receipt, type=receipt_type)
             _require_open(publication)
             record = await prepare(publication)
-            return await self._repairing(producer.key, partial(self._database.write, conclude, record))
+            return await self._repairing(
+                producer.key, partial(self._database.write, conclude, publication, record)
+            )
         finally:
             del self._running[slot]
 
@@ -269,6 +285,14 @@ class Publications:
             except activation.StaleStamp:
                 if not await activation.repair(self._database, key):
                     raise fencing.activation_fenced() from None
+
+
+def _busy() -> Conflict:
+    return Conflict(f"{CODE}busy", "A publication runs one operation at a time. Wait for the last one.")
+
+
+def _progress(publication: Publication) -> tuple[str, int, bytes]:
+    return publication.state, publication.used_bytes, publication.seals
 
 
 def _require_open(publication: Publication) -> None:

@@ -3,8 +3,6 @@
 One task renews all of a node's leases. Those of a node that died run out by themselves.
 """
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import NoReturn
 
 import trio
@@ -13,7 +11,6 @@ from greenroom_storage.database import Database
 from greenroom_storage.errors import GreenroomError
 from greenroom_storage.queries import leases
 from greenroom_storage.queries.leases import Key
-from greenroom_storage.records.retention import Purpose
 from greenroom_storage.values import new_id
 
 from ..diagnostics import logger
@@ -30,22 +27,9 @@ class ReadLeases:
         self._returned: list[Key] = []
         self._wakeup = trio.Event()
 
-    @asynccontextmanager
-    async def hold(self, session_id: str, purpose: Purpose) -> AsyncIterator[Key]:
-        """Keep a Session's content whole, even if it is deleted meanwhile. `leases.require` proves it.
-
-        Refused once its collection has begun. A lease on `EVERY_SESSION` is never refused, and
-        covers all but those.
-        """
-        key = await self.take(session_id, purpose)
-        try:
-            yield key
-        finally:
-            self.give_back(key)
-
-    async def take(self, session_id: str, purpose: Purpose) -> Key:
+    async def take(self, session_id: str) -> Key:
         key = session_id, new_id("lease")
-        if not await self._database.write(leases.take, key, purpose, DURATION_MS):
+        if not await self._database.write(leases.take, key, DURATION_MS):
             raise session_not_found()
         self._held.add(key)
         return key

@@ -6,6 +6,8 @@ from ..drivers import Transaction
 from ..records.retention import Discard, DiscardKind
 from ..schema.retention import DISCARDS
 
+_KEY = "session_id = $1 AND kind = $2 AND name = $3"
+
 
 async def add(
     tx: Transaction, session_id: str, kind: DiscardKind, names: Iterable[str], delay_ms: int = 0
@@ -17,10 +19,12 @@ async def add(
     )
 
 
+async def get(tx: Transaction, session_id: str, kind: DiscardKind, name: str) -> Discard | None:
+    return DISCARDS.first(await tx.fetch(f"{DISCARDS.select} WHERE {_KEY}", session_id, kind, name))
+
+
 async def remove(tx: Transaction, session_id: str, kind: DiscardKind, name: str) -> None:
-    await tx.fetch(
-        "DELETE FROM discards WHERE session_id = $1 AND kind = $2 AND name = $3", session_id, kind, name
-    )
+    await tx.fetch(f"DELETE FROM discards WHERE {_KEY}", session_id, kind, name)
 
 
 async def due(tx: Transaction, now: int, limit: int) -> list[Discard]:

@@ -39,6 +39,11 @@ async def undelivered(tx: Transaction) -> list[tuple[str, str, bool]]:
     return [(session_id, publication_id, bool(ended)) for session_id, publication_id, ended in rows]
 
 
+async def undelivered_of(tx: Transaction, session_id: str) -> list[Publication]:
+    sql = f"{PUBLICATIONS.select} WHERE session_id = $1 AND {UNDELIVERED}"
+    return PUBLICATIONS.decode(await tx.fetch(sql, session_id))
+
+
 async def advance(tx: Transaction, publication: Publication) -> None:
     """Write the state and the expiry, and leave `delivered` to the Session's actor."""
     await tx.fetch(

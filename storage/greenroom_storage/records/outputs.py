@@ -1,6 +1,6 @@
 """Tool output: from the grant that lets a producer write it to the artifact that a user downloads."""
 
-from typing import Literal
+from typing import Literal, cast
 
 from . import Record
 
@@ -41,6 +41,12 @@ class Segment(Record, frozen=True):
     @property
     def blob_key(self) -> tuple[str, str]:
         return self.session_id, f"{self.publication_id}.{self.stream}.{self.ordinal}.{self.digest[:32]}"
+
+
+def slot_of(blob_name: str) -> tuple[str, StreamId, int]:
+    """The publication, stream and ordinal in a `Segment.blob_key`."""
+    publication_id, stream, ordinal, _ = blob_name.rsplit(".", 3)
+    return publication_id, cast(StreamId, stream), int(ordinal)
 
 
 class ProducerOperation(Record, frozen=True):

@@ -5,7 +5,6 @@ from typing import Literal
 from . import Record
 
 Stage = Literal["hidden", "retired", "collecting", "collected"]
-Purpose = Literal["download", "inventory", "backup"]
 DiscardKind = Literal["resource", "upload", "snapshot"]
 Blocker = Literal[
     "session_frozen",
@@ -15,8 +14,6 @@ Blocker = Literal[
     "reader_active",
     "put_unresolved",
 ]
-
-EVERY_SESSION = ""
 
 
 class Retirement(Record, frozen=True):
@@ -38,9 +35,8 @@ class Retirement(Record, frozen=True):
 class ReadLease(Record, frozen=True):
     """While this row exists, no collection of the Session begins. Collectors drop it once it has expired."""
 
-    session_id: str  # or `EVERY_SESSION`
+    session_id: str
     id: str
-    purpose: Purpose
     expires_at: int
 
 

@@ -30,6 +30,7 @@ ARTIFACTS = Table(
     "artifacts",
     Artifact,
     "session_id, id",
+    Index("artifacts_by_publication", "session_id, publication_id, stream", unique=True),
     Index("artifacts_in_order", "session_id, sequence, stream"),
     append_only=True,
     collected=True,
