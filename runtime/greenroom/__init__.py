@@ -4,8 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from greenroom_actors.agents.api import ChildResult as ChildResult
     from greenroom_actors.agents.api import CommandResult as CommandResult
+    from greenroom_actors.agents.api import Match as Match
     from greenroom_actors.agents.api import Turn as Turn
+    from greenroom_actors.sessions.history import Memory as Memory
     from greenroom_actors.sessions.history import Message as Message
     from greenroom_actors.sessions.tool_calls import Diff as Diff
     from greenroom_storage.errors import GreenroomError as GreenroomError
@@ -22,10 +25,13 @@ if TYPE_CHECKING:
 _HOMES = {
     "ApiError": "greenroom.client",
     "AsyncClient": "greenroom.client",
+    "ChildResult": "greenroom_actors.agents.api",
     "Client": "greenroom.client",
     "CommandResult": "greenroom_actors.agents.api",
     "Diff": "greenroom_actors.sessions.tool_calls",
     "GreenroomError": "greenroom_storage.errors",
+    "Match": "greenroom_actors.agents.api",
+    "Memory": "greenroom_actors.sessions.history",
     "Message": "greenroom_actors.sessions.history",
     "Server": "greenroom.embedding",
     "Turn": "greenroom_actors.agents.api",

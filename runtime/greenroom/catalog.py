@@ -12,6 +12,7 @@ from typing import Any
 from greenroom_actors.agents.acp.known import KNOWN_AGENTS
 from greenroom_actors.agents.acp.pool import Pool
 from greenroom_actors.agents.acp.runner import AcpRunner
+from greenroom_actors.agents.api import Turn
 from greenroom_actors.agents.asyncio_host import asyncio_runner
 from greenroom_actors.agents.python import trio_runner
 from greenroom_actors.agents.shell import run_shell
@@ -20,9 +21,12 @@ from greenroom_actors.core import Core
 from greenroom_actors.processes.policy import ProcessPolicy
 from greenroom_actors.supervision.supervisor import Supervisor
 from greenroom_storage.errors import SetupError
+from greenroom_storage.values import digest_of
 
+from .builtin.loop import ModelAgent
+from .builtin.setup import model_agent
 from .settings import Settings
-from .settings.agents import AgentSettings
+from .settings.agents import MODEL_KEYS, AgentSettings
 
 
 class Offering:
@@ -36,7 +40,7 @@ class Offering:
 
     def catalog(self) -> Catalog:
         agents = {name: self._agent(name, agent) for name, agent in self.settings.agents.items()}
-        unconfigured = (_found_on_path() if self.discover else {}) | {"shell": AgentSettings()}
+        unconfigured = (_discovered() if self.discover else {}) | {"shell": AgentSettings()}
         for name, agent in unconfigured.items():
             agents.setdefault(name, self._agent(name, agent, admin_only=True))
         return Catalog(agents, self._workspaces())
@@ -47,7 +51,9 @@ class Offering:
         supervisor.start("acp agents", self._pool.run)
 
     def _agent(self, name: str, agent: AgentSettings, *, admin_only: bool = False) -> Agent:
-        kind, runner = self._runner(name, agent)
+        self._check_keys(name, agent)
+        builtin = self._builtin(name, agent) if agent.model else None
+        kind, runner = ("model", _model_runner(builtin)) if builtin else self._runner(name, agent)
         policy = ProcessPolicy(
             agent.sandbox,
             agent.network,
@@ -58,24 +64,49 @@ class Offering:
         )
         tenants = None if agent.tenants is None else frozenset(agent.tenants)
         asks = runner.asks if isinstance(runner, AcpRunner) else True
-        return Agent(name, kind, runner, agent.approval, tenants, admin_only, asks, policy)
+        return Agent(
+            name,
+            kind,
+            runner,
+            agent.approval,
+            tenants,
+            admin_only,
+            asks,
+            policy,
+            resumable=agent.resumable or builtin is not None,
+            model=agent.model,
+            endpoint_digest=digest_of(builtin.endpoint.base_url.encode()) if builtin else None,
+        )
+
+    def _check_keys(self, name: str, agent: AgentSettings) -> None:
+        kinds = sum(value is not None for value in (agent.acp, agent.python, agent.model))
+        if kinds > 1 or (kinds == 0 and name != "shell"):
+            raise self._refusal(f"agents.{name}", "give exactly one of acp, python and model")
+        if agent.model is None and (stray := MODEL_KEYS & agent.model_fields_set):
+            raise self._refusal(f"agents.{name}.{min(stray)}", "it is only for an agent with a model")
+        if agent.python is None and "resumable" in agent.model_fields_set:
+            raise self._refusal(f"agents.{name}.resumable", "it is only for a Python agent")
+
+    def _builtin(self, name: str, agent: AgentSettings) -> ModelAgent:
+        try:
+            return model_agent(agent)
+        except ValueError as error:
+            raise self._refusal(f"agents.{name}", str(error)) from None
 
     def _runner(self, name: str, agent: AgentSettings) -> tuple[AgentKind, Runner]:
-        if agent.acp is not None and agent.python is None:
+        if agent.acp is not None:
             program, *arguments = agent.acp
             if "/" in program:  # from the file's folder, not from whichever Workspace it is started in
                 program = str(self.settings.folder / Path(program).expanduser())
             timeout = self.settings.acp.start_timeout
             return "acp", AcpRunner(self._pool, [program, *arguments], agent.asking_mode, timeout)
-        if agent.python is not None and agent.acp is None:
+        if agent.python is not None:
             function = self._function(name, agent.python)
             on_asyncio = agent.loop == "asyncio"
             return "python", asyncio_runner(function, self.agent_loop) if on_asyncio else trio_runner(
                 function
             )
-        if name == "shell" and agent.acp is None:
-            return "shell", run_shell
-        raise self._refusal(f"agents.{name}", "give exactly one of acp and python")
+        return "shell", run_shell
 
     def _mounts(self, key: str, paths: list[Path]) -> tuple[Path, ...]:
         mounts = tuple(Path(os.path.normpath(self.settings.folder / path)) for path in paths)
@@ -114,9 +145,16 @@ class Offering:
         return SetupError("invalid_config", f"In {self.settings.config or 'the settings'}, {key}: {reason}.")
 
 
-def _found_on_path() -> dict[str, AgentSettings]:
-    return {
+def _model_runner(agent: ModelAgent) -> Runner:
+    return lambda running: agent(Turn(running))
+
+
+def _discovered() -> dict[str, AgentSettings]:
+    found = {
         name: AgentSettings(acp=[*known.argv], pass_env=[*known.model_variables])
         for name, known in KNOWN_AGENTS.items()
         if shutil.which(known.argv[0])
     }
+    if model := os.environ.get("OPENAI_MODEL"):
+        found["model"] = AgentSettings(model=model)
+    return found

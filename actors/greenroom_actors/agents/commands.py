@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from greenroom_storage.errors import Invalid
 from greenroom_storage.records.outputs import StreamId
-from greenroom_storage.values import clean_text, new_id
+from greenroom_storage.values import clean_text
 
-from ..outputs.capture import Capture
+from ..outputs.capture import Capture, recall
 from ..outputs.documents import ExecutionStatus
 from ..processes.policy import Place
+from ..sessions.progress import stable_id
 from ..sessions.tool_calls import OUTPUT_LIMIT, ToolCall
 from ..sessions.turn import RunningTurn
 from ..supervision.supervisor import sole_error
@@ -36,14 +37,17 @@ class CommandResult(msgspec.Struct, frozen=True):
     """The texts are the last 64 KiB. All of both streams is in the Session's artifacts."""
 
     approved: bool
-    exit_code: int | None = None  # None if it was denied; 128 + n after signal n
+    exit_code: int | None = None  # None if it was denied or is unknown; 128 + n after signal n
     timed_out: bool = False
     stdout: str = ""
     stderr: str = ""
     output: str = ""  # both, as they came
+    interrupted: bool = False  # by a stop of the server: it may have done all, some or none of its work
 
 
-async def run_command(turn: RunningTurn, command: str, timeout: float | None = None) -> CommandResult:
+async def run_command(
+    turn: RunningTurn, command: str, timeout: float | None = None, call_id: str | None = None
+) -> CommandResult:
     command = clean_text(command)
     if not command.strip() or len(command.encode()) > MAX_COMMAND:
         raise Invalid(
@@ -52,8 +56,31 @@ async def run_command(turn: RunningTurn, command: str, timeout: float | None = N
     timeout = turn.state.context.options.command_timeout if timeout is None else timeout
     if not isinstance(timeout, int | float) or math.isnan(timeout):
         raise Invalid("invalid_command", "A command's timeout is a number of seconds.")
+    with turn.progress.step(call_id, TOOL_NAME, command) as call_id:
+        call = ToolCall(call_id, TOOL_NAME, command, "execute", "pending", {"command": command})
+        execution_id = stable_id("exec", turn.id, call_id, command) if turn.agent.resumable else None
+        if execution_id and (earlier := await _earlier_result(turn, call, execution_id)):
+            return earlier
+        return await _run_anew(turn, call, timeout, execution_id)
+
+
+async def _earlier_result(turn: RunningTurn, call: ToolCall, execution_id: str) -> CommandResult | None:
+    turn.require_open()
+    hold = await turn.state.hold_journal()
+    await turn.state.log.wait_durable()
+    dispatched, kept = await turn.state.context.database.read(recall, hold, execution_id)
+    if kept is not None:
+        return msgspec.json.decode(kept, type=CommandResult)
+    if dispatched:
+        await turn.report(ToolCall(call.id, status="failed"))
+        return CommandResult(approved=True, interrupted=True)
+    return None
+
+
+async def _run_anew(
+    turn: RunningTurn, call: ToolCall, timeout: float, execution_id: str | None
+) -> CommandResult:
     await turn.place()  # nobody is asked to approve what cannot run
-    call = ToolCall(new_id("call"), TOOL_NAME, command, "execute", "pending", {"command": command})
     execution = None
     try:
         await turn.report(call)
@@ -62,11 +89,11 @@ async def run_command(turn: RunningTurn, command: str, timeout: float | None = N
             return CommandResult(approved=False)
         place = await turn.place()  # a sandbox may have become necessary while we waited
         await turn.report(ToolCall(call.id, status="in_progress"))
-        execution = _Execution(turn, call, await Capture.open(turn.state, turn.id, call))
+        execution = _Execution(turn, call, await Capture.open(turn.state, turn.id, call, execution_id))
         return await execution.run(place, timeout)
     except trio.Cancelled:
         # The agent may go on, and a call left open would end as completed with its Turn.
-        if execution is None:
+        if execution is None and not turn.leaving:
             await turn.report(ToolCall(call.id, status="cancelled"))
         raise
     except Exception as raised:
@@ -130,9 +157,11 @@ class _Execution:
         note = f"\n[Stopped after {timeout:g} seconds.]" if timed_out else ""
         await self._turn.report(replace(self._progress(note), exit_code=exit_code))
         status: ExecutionStatus = "success" if exit_code == 0 and not stopped else "error"
-        await self._capture.finish("cancelled" if stopped and not timed_out else status, exit_code)
         texts = {name: clean_text(tail.decode(errors="replace")) for name, tail in self._tails.items()}
-        return CommandResult(True, exit_code, timed_out, **texts)
+        result = CommandResult(True, exit_code, timed_out, interrupted=stopped and not timed_out, **texts)
+        kept = msgspec.json.encode(result) if self._turn.agent.resumable else None
+        await self._capture.finish("cancelled" if result.interrupted else status, exit_code, kept=kept)
+        return result
 
     async def _pump(self, stream: StreamId, pipe: trio.abc.ReceiveStream) -> None:
         while data := await pipe.receive_some(READ_SIZE):

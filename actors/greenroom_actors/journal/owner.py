@@ -1,4 +1,4 @@
-"""The journal as a Session's own actor writes it, from a Turn's first approval or command to its end.
+"""The journal as a Session's own actor writes it, from a Turn's first step or checkpoint to its end.
 
 A Turn that only talks leaves no trace here. Once held, the journal cannot be taken away within the
 epoch, so these writes cannot be refused and may share a transaction with the event log.
@@ -10,9 +10,10 @@ from typing import Any
 import msgspec
 
 from greenroom_storage.drivers import Transaction
-from greenroom_storage.queries import journal
+from greenroom_storage.errors import Corrupt
+from greenroom_storage.queries import journal, resources
 from greenroom_storage.records.sessions import Session
-from greenroom_storage.values import new_id
+from greenroom_storage.values import digest_of, new_id
 
 from . import activation, commits, lines, writers
 from .documents import MAX_COUNTER, Attachment, CommitReceipt, Ref, SessionKey
@@ -46,16 +47,39 @@ async def take(tx: Transaction, session: Session, epoch: int) -> Hold:
 
 
 async def take_over(tx: Transaction, session: Session, epoch: int) -> Hold | None:
-    """Take the journal only if an earlier owner died holding it."""
+    """Take the journal only if an earlier owner died holding it, or suspended its Turn."""
     locked = await journal.lock_head(tx, session.id)
-    abandoned = locked and locked.head.owner_epoch is not None and not locked.head.sealed
-    return await take(tx, session, epoch) if abandoned else None
+    if locked is None or locked.head.owner_epoch is None:
+        return None
+    released = locked.head.sealed and locked.head.activation_phase != "suspended"
+    return None if released else await take(tx, session, epoch)
+
+
+async def suspend(tx: Transaction, hold: Hold) -> None:
+    await append(tx, hold.writer, "suspendTurn", hold.activation_id, [hold.activation("suspended")])
+    await writers.seal(tx, hold.writer)
 
 
 async def release(tx: Transaction, hold: Hold, turn_id: str, status: str) -> None:
     events = [("turn.settled", {"turnId": turn_id, "status": status}), hold.activation("released")]
     await append(tx, hold.writer, "settleTurn", hold.activation_id, events)
     await writers.seal(tx, hold.writer)
+
+
+async def recall(tx: Transaction, hold: Hold, operation: str, command_id: str) -> dict[str, Any] | None:
+    """The payload of the one event that a command left, if it was ever committed."""
+    key = hold.writer.key
+    if (revision := await journal.by_command(tx, key.session_id, operation, command_id)) is None:
+        return None
+    (transaction,) = lines.verified([revision], range(revision.revision, revision.revision + 1))
+    return lines.parse(key, transaction)[0].payload
+
+
+async def resource(tx: Transaction, session_id: str, resource_id: str) -> bytes:
+    found = (await resources.by_ids(tx, session_id, [resource_id])).get(resource_id)
+    if found is None or digest_of(found.body) != found.digest:
+        raise Corrupt("managed_session_journal_corrupt", f"{resource_id} is missing or damaged.")
+    return found.body
 
 
 async def prepare(

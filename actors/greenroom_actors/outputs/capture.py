@@ -33,6 +33,7 @@ from .documents import (
 from .fencing import Producer
 
 SEGMENT_SIZE = 4 * 2**20
+INTENT_OPERATION = "recordToolIntent"
 
 
 class _Stream:
@@ -59,10 +60,12 @@ class Capture:
         self._reason: CaptureReason | None = None
 
     @classmethod
-    async def open(cls, state: SessionState, turn_id: str, call: ToolCall) -> "Capture":
+    async def open(
+        cls, state: SessionState, turn_id: str, call: ToolCall, execution_id: str | None = None
+    ) -> "Capture":
         """On return the intent is on disk and the call may run, once."""
         hold = await state.hold_journal()
-        call_id, name = new_id("exec"), label(call.name or "tool")
+        call_id, name = execution_id or new_id("exec"), label(call.name or "tool")
         document = msgspec.json.encode(to_json({"toolName": name, "input": call.input}))
         args, reference = owned_resource(state.session.id, "managed-tool-input", document, "capture", call_id)
         receipts: list[CommitReceipt] = []
@@ -71,7 +74,7 @@ class Capture:
             intent = {"executionCallId": call_id, "argsRef": Ref.to(args), "outcomeSource": "runtime"}
             receipts.append(
                 await owner.append(
-                    tx, hold.writer, "recordToolIntent", call_id, [("tool.intent", intent)], [Ref.to(args)]
+                    tx, hold.writer, INTENT_OPERATION, call_id, [("tool.intent", intent)], [Ref.to(args)]
                 )
             )
 
@@ -142,9 +145,14 @@ class Capture:
             await trio.to_thread.run_sync(stream.digest.update, data)
 
     async def finish(
-        self, status: ExecutionStatus, exit_code: int | None, *, upstream_truncated: bool = False
+        self,
+        status: ExecutionStatus,
+        exit_code: int | None,
+        *,
+        upstream_truncated: bool = False,
+        kept: bytes | None = None,
     ) -> None:
-        """On return the receipt and the result's event are on disk."""
+        """On return the receipt and the result's event are on disk. `recall` will give back `kept`."""
         publications, producer, state = self._publications, self._producer, self._state
         await self.flush()
         if self._reason is None:
@@ -164,21 +172,38 @@ class Capture:
         )
         # Without the hold, the Turn has ended meanwhile and the courier delivers.
         if (hold := state.journal_hold) and hold.activation_id == self._binding.activation_id:
-            state.log.run_step(
-                partial(
-                    _journal_receipt, hold=hold, call_id=producer.publication_id, terminal=finished.terminal
+            call_id, refs = producer.publication_id, {"toolOutcomeRef": finished.terminal}
+            if kept is not None:
+                resource, _ = owned_resource(
+                    state.session.id, "managed-command-result", kept, "journal", call_id
                 )
-            )
+                state.log.save(resource)  # the journal's commit adds the reference
+                refs["resultRef"] = Ref.to(resource)
+            state.log.run_step(partial(_journal_receipt, hold=hold, call_id=call_id, refs=refs))
             results.deliver(state.log, delivery)
             await state.log.wait_durable()
 
 
-async def _journal_receipt(tx: Transaction, hold: owner.Hold, call_id: str, terminal: Ref) -> None:
-    events = [("tool.receipt", {"executionCallId": call_id, "toolOutcomeRef": terminal})]
+async def _journal_receipt(tx: Transaction, hold: owner.Hold, call_id: str, refs: dict[str, Ref]) -> None:
+    events, terminal = [("tool.receipt", {"executionCallId": call_id, **refs})], refs["toolOutcomeRef"]
     checked = await owner.prepare(
-        tx, hold.writer, grants.RECEIPT_OPERATION, call_id, events, [terminal], content_digest=terminal.digest
+        tx,
+        hold.writer,
+        grants.RECEIPT_OPERATION,
+        call_id,
+        events,
+        [*refs.values()],
+        content_digest=terminal.digest,
     )
     await grants.commit_receipt(tx, checked, call_id)
+
+
+async def recall(tx: Transaction, hold: owner.Hold, execution_id: str) -> tuple[bool, bytes | None]:
+    """Whether a call was ever let run, and what its receipt kept."""
+    receipt = await owner.recall(tx, hold, grants.RECEIPT_OPERATION, execution_id)
+    if receipt and (ref := receipt.get("resultRef")):
+        return True, await owner.resource(tx, hold.writer.key.session_id, ref["resourceId"])
+    return await owner.recall(tx, hold, INTENT_OPERATION, execution_id) is not None, None
 
 
 async def keep_output(

@@ -32,11 +32,20 @@ class Launcher:
         self._shared = shared
 
     async def place(self, session_id: str, root: Path, cwd: Path, policy: ProcessPolicy) -> Place:
-        sandboxed = await self._shared() if policy.sandbox is None else policy.sandbox
+        sandboxed = await self._sandboxes(policy)
         home = self._options.session_dir(session_id) / "home" if sandboxed else Path.home()
         place = Place(policy, root, cwd, home, sandboxed)
         await trio.to_thread.run_sync(self._prepare, place)
         return place
+
+    async def _sandboxes(self, policy: ProcessPolicy) -> bool:
+        return await self._shared() if policy.sandbox is None else policy.sandbox
+
+    async def hidden_from(self, root: Path, policy: ProcessPolicy) -> list[Path]:
+        """What file tools, which run in the server's process, keep out of: no less than a sandbox does."""
+        others = [path for path in self._workspaces if path != root] if await self._sandboxes(policy) else []
+        # /proc has the server's environment, and its next start may read a config file that is not there yet.
+        return [*self._private, *others, *map(Path, (*sandbox.SYSTEM_SECRETS, "/proc", "greenroom.toml"))]
 
     def _prepare(self, place: Place) -> None:
         if not place.cwd.is_dir():

@@ -3,18 +3,21 @@
 requested ──> decided | expired | cancelled        once; anything but `decided` is a denial
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import count
 
 import msgspec
 import trio
 
 from greenroom_storage.errors import Conflict, GreenroomError, Invalid, NotFound, TooLarge
+from greenroom_storage.queries import turns
 from greenroom_storage.records.resources import owned_resource
 from greenroom_storage.records.sessions import Action, ActionKind, ApprovalMode
-from greenroom_storage.values import new_id, now_ms
+from greenroom_storage.values import digest_of, new_id, now_ms
 
 from ..supervision.signals import Signal
 from .commands import Answer
+from .progress import stable_id
 from .state import SessionState
 from .tool_calls import ToolCall, label, to_json
 
@@ -61,35 +64,59 @@ def refusal_of(action: Action, answer: Answer) -> GreenroomError | None:
 
 
 class Approvals:
-    def __init__(self, state: SessionState, turn_id: str) -> None:
+    def __init__(
+        self, state: SessionState, turn_id: str, resumable: bool, leaving: Callable[[], bool]
+    ) -> None:
         self._state = state
         self._turn_id = turn_id
+        self._resumable = resumable
+        self._leaving = leaving
         self._asking = trio.StrictFIFOLock()
         self._decided = Signal()
         self._choice: str | None = None
 
     async def request(self, kind: ActionKind, call: ToolCall, options: Sequence[Option]) -> str | None:
         """The id of the chosen option once the decision is on disk, or None if nobody answered in time."""
-        state = self._state
-        timeout = state.context.options.action_timeout
-        shown = _whole_input(call)
+        state, shown = self._state, _whole_input(call)
         async with self._asking:
             if self._turn_is_running():
                 await state.hold_journal()
+            action_id, action = await self._identify(call, options, shown)
             if not self._turn_is_running():
                 return None
-            action = self._open(kind, call, options, shown, timeout)
+            if action is None:
+                self.withdraw()  # a resumed agent may not come back to what it had asked
+                action = self._open(action_id, kind, call, options, shown)
+            elif action is not state.action:
+                return action.option_id
             self._choice = None
-            patience = trio.move_on_after(timeout)
+            patience = trio.move_on_after(max(action.expires_at - now_ms(), 0) / 1000)
             try:
                 with patience:
                     while state.action is action:
                         await self._decided.wait()
             finally:
-                if state.action is action:
+                if state.action is action and not self._leaving():
                     state.close_action("expired" if patience.cancelled_caught else "cancelled")
             await state.log.wait_durable()
             return self._choice
+
+    async def _identify(
+        self, call: ToolCall, options: Sequence[Option], shown: bytes
+    ) -> tuple[str, Action | None]:
+        """The Action's id, and the Action if this call has asked it before, with exactly this input."""
+        if not self._resumable:
+            return new_id("tool_approval"), None
+        state, question = self._state, (self._turn_id, call.id, call.title, options, digest_of(shown))
+        for attempt in count():
+            action_id = stable_id("tool_approval", question, attempt)
+            if state.action and state.action.id == action_id:
+                return action_id, state.action
+            await state.log.wait_durable()
+            earlier = await state.context.database.read(turns.get_action, state.session.id, action_id)
+            if earlier is None or earlier.state != "cancelled":
+                return action_id, earlier
+        raise AssertionError("unreachable")
 
     def _turn_is_running(self) -> bool:
         turn = self._state.turn
@@ -111,9 +138,13 @@ class Approvals:
         self._decided.notify()
 
     def _open(
-        self, kind: ActionKind, call: ToolCall, options: Sequence[Option], shown: bytes, timeout: float
+        self, action_id: str, kind: ActionKind, call: ToolCall, options: Sequence[Option], shown: bytes
     ) -> Action:
-        session_id, action_id, now = self._state.session.id, new_id("tool_approval"), now_ms()
+        session_id, now, timeout = (
+            self._state.session.id,
+            now_ms(),
+            self._state.context.options.action_timeout,
+        )
         resource, reference = owned_resource(session_id, "action-input", shown, "action", action_id)
         action = Action(
             session_id=session_id,

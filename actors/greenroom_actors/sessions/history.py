@@ -1,14 +1,18 @@
-"""A Session's earlier messages, for its agent. Read a page at a time, and only when asked for."""
+"""A Session's earlier messages and memories, for its agent. Read a page at a time, when asked for."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Literal
+from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 
 from greenroom_storage.drivers import Transaction
 from greenroom_storage.errors import TooLarge
+from greenroom_storage.queries import memories
+from greenroom_storage.values import MAX_INTEGER
 
 from ..projection.pager import MAX_LIMIT, PageRequest, read_page
+
+T = TypeVar("T")
 
 
 class Message(msgspec.Struct, frozen=True):
@@ -19,55 +23,62 @@ class Message(msgspec.Struct, frozen=True):
     turn_id: str
 
 
-Messages = tuple[list[Message], str | None]
-ReadMessages = Callable[[bool, str | None], Awaitable[Messages]]
+class Memory(msgspec.Struct, frozen=True):
+    """One value that the agent gave a checkpoint to remember."""
+
+    value: Any
+    turn_id: str
 
 
-class History:
-    """The messages before this Turn. `async for` gives the oldest first."""
+Page = tuple[list[T], str | None]
+ReadPage = Callable[[bool, str | None], Awaitable[Page[T]]]
 
-    def __init__(self, read: ReadMessages) -> None:
+
+class History(Generic[T]):
+    """`async for` gives the oldest first."""
+
+    def __init__(self, read: ReadPage[T]) -> None:
         self._read = read
 
-    def __aiter__(self) -> AsyncIterator[Message]:
+    def __aiter__(self) -> AsyncIterator[T]:
         return _Pages(self._read, forward=True)
 
-    def newest_first(self) -> AsyncIterator[Message]:
+    def newest_first(self) -> AsyncIterator[T]:
         return _Pages(self._read, forward=False)
 
-    async def last(self, count: int) -> list[Message]:
-        """The newest `count` messages, oldest first."""
-        messages: list[Message] = []
+    async def last(self, count: int) -> list[T]:
+        """The newest `count`, oldest first."""
+        members: list[T] = []
         pages = self.newest_first()
-        while len(messages) < count and (message := await anext(pages, None)):
-            messages.append(message)
-        return messages[::-1]
+        while len(members) < count and (member := await anext(pages, None)):
+            members.append(member)
+        return members[::-1]
 
 
-class _Pages:
+class _Pages(Generic[T]):
     """Not a generator, so that an agent can leave the loop early with nothing to close."""
 
-    def __init__(self, read: ReadMessages, *, forward: bool) -> None:
+    def __init__(self, read: ReadPage[T], *, forward: bool) -> None:
         self._read = read
         self._forward = forward
-        self._unread: list[Message] = []  # the next one last
+        self._unread: list[T] = []  # the next one last
         self._cursor: str | None = ""
 
-    def __aiter__(self) -> "_Pages":
+    def __aiter__(self) -> "_Pages[T]":
         return self
 
-    async def __anext__(self) -> Message:
+    async def __anext__(self) -> T:
         while not self._unread:
             if self._cursor is None:
                 raise StopAsyncIteration
-            messages, self._cursor = await self._read(self._forward, self._cursor)
-            self._unread = messages[::-1] if self._forward else messages
+            members, self._cursor = await self._read(self._forward, self._cursor)
+            self._unread = members[::-1] if self._forward else members
         return self._unread.pop()
 
 
 async def read_messages(
     tx: Transaction, session_id: str, before: int, forward: bool, cursor: str | None
-) -> Messages:
+) -> Page[Message]:
     try:
         page = await read_page(tx, PageRequest(session_id, forward, MAX_LIMIT, cursor, settled=True))
     except TooLarge as error:
@@ -81,3 +92,11 @@ async def read_messages(
         if text and item.first_sequence < before:
             messages.append(Message(item.role, text, item.turn_id))
     return messages, page.next_cursor
+
+
+async def read_memories(tx: Transaction, session_id: str, forward: bool, cursor: str | None) -> Page[Memory]:
+    found = await memories.page(
+        tx, session_id, int(cursor or (0 if forward else MAX_INTEGER)), forward=forward
+    )
+    members = [Memory(msgspec.json.decode(memory.body), memory.turn_id) for memory in found]
+    return members if forward else members[::-1], str(found[-1].number) if found else None

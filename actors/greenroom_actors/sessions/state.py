@@ -123,6 +123,14 @@ class SessionState:
         if status != "completed" and self.log.head.queued:
             self.change_queue({"change": "paused", "reason": f"turn_{status}"}, paused=True)
 
+    def suspend_turn(self) -> None:
+        """Leave the Turn and its open Action to the next owner. That is no crash, so it is not counted."""
+        assert self.active_turn is not None
+        self.change_turn(resumes_left=self.active_turn.resumes_left + 1)
+        if hold := self.journal_hold:
+            self.journal_hold = None
+            self.log.run_step(lambda tx: owner.suspend(tx, hold))
+
     def interrupt_turn(self) -> None:
         self.end_turn("failed", INTERRUPTED)
 

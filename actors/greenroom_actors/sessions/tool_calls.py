@@ -50,6 +50,7 @@ class ToolCall(msgspec.Struct, frozen=True):
     diffs: Sequence[Diff] | None = None
     exit_code: int | None = None
     output_bytes: int | None = None  # how much the tool has printed in all
+    child_session_id: str | None = None
 
 
 def label(text: str) -> str:
@@ -64,6 +65,7 @@ def to_json(value: Any) -> Any:
 def event_data(call: ToolCall) -> dict[str, Any]:
     """The fields that `call` sets, cut to their limits."""
     labels = {"name": call.name, "title": call.title, "toolKind": call.kind, "status": call.status}
+    labels["childSessionId"] = call.child_session_id
     data: dict[str, Any] = {key: label(value) for key, value in labels.items() if value is not None}
     numbers = {"exitCode": call.exit_code, "outputBytes": call.output_bytes}
     data |= {key: int(value) for key, value in numbers.items() if value is not None}
