@@ -10,10 +10,10 @@ import pytest
 from tests.acp.support import answered_turn, failure, kept_outputs, notices, tool_calls
 from tests.processes.support import gone, needs_sandbox
 from tests.support.api import eventually, ok, text_of
+from tests.support.model import call, running_model, say, think
 from tests.support.servers import ServerProcess
 
 from .install import BIN
-from .model import call, running_model, say, think
 from .vendors import OpenCode, Qwen
 
 pytestmark = pytest.mark.real_agents

@@ -2,7 +2,7 @@
 
 import json
 
-from .model import call
+from tests.support.model import call
 
 
 class Qwen:
