@@ -8,6 +8,7 @@ from tests.contract.support import idle, one_database
 from tests.outputs.test_artifacts import content_of
 from tests.support.agents import script, scripted
 from tests.support.api import SESSIONS, eventually, ok, refusal, text_of
+from tests.support.inventory import assert_clean
 from tests.support.socket import open_socket
 
 from .test_recovery import assert_whole
@@ -109,6 +110,10 @@ async def test_a_fork_and_its_artifacts_outlive_the_parent(server, monkeypatch):
     assert len(await api.pages(f"{fork}/artifacts")) == 4
     assert (await api.read(f"{fork}/items/{results[0]['item_id']}/tool-result"))["result"] == results[0]
     assert "seq 3" in str(await api.read(f"{fork}/actions/{action['id']}/input"))
+    await assert_clean(api)
+    assert {hit["session_id"] for hit in (await api.read("/v1/agents/search", query="head"))["data"]} == {
+        fork
+    }
     await run_command(api, fork, "true")
     assert (await api.read(fork))["latest_turn"]["status"] == "completed"
 
@@ -177,6 +182,7 @@ async def test_a_copy_that_is_cut_short_is_never_seen_and_its_key_is_free(serve,
     halt.go.set()
     async with serve(agents=AGENTS, retention={"deletion_grace": 0}) as server:
         assert refusal(await server.api.get(f"{SESSIONS}/{abandoned}")) == (404, "session_not_found")
+        await assert_clean(server.api)
         await collected(server, abandoned)
         fork = ok(await server.api.fork(parent, "key"))["id"]
         assert [session["id"] for session in await server.api.pages(SESSIONS)] == [fork, parent]

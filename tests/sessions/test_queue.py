@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from greenroom_actors.sessions import queue
-from greenroom_actors.sessions.actor import SessionActor
+from greenroom_storage.queries import store
 from tests.contract.support import one_database
 from tests.support.agents import script
 from tests.support.api import SESSIONS, blocks, eventually, ok, refusal, text_of
@@ -188,22 +188,27 @@ async def test_a_queue_outlives_a_kill_and_pauses_for_the_interrupted_turn(tmp_p
             assert text_of(await api.events(session)) == "onetwo"
 
 
+async def stop_between_turns(server, gated, monkeypatch):
+    """Ends a Turn, and holds the input behind it until the server is stopping."""
+    session = await server.api.create("gated", "wait")
+    await enqueue(server.api, session, "one")
+    peek, peeked = queue.Queue.peek, trio.Event()
+    mailbox = server.core.registry._slots[session].mailbox
+
+    async def peek_once_stopping(self):
+        peeked.set()
+        await eventually(lambda: mailbox.closed)
+        return await peek(self)
+
+    monkeypatch.setattr(queue.Queue, "peek", peek_once_stopping)
+    gated.gates["wait"].set()
+    await peeked.wait()
+    return session
+
+
 async def test_input_that_was_due_when_the_server_stopped_starts_by_itself(serve, gated, monkeypatch):
     async with serve(agents={"gated": gated.agent}) as server:
-        session = await server.api.create("gated", "wait")
-        await enqueue(server.api, session, "one")
-        peek, peeked = queue.Queue.peek, trio.Event()
-
-        async def peek_until_stopping(self):
-            peeked.set()
-            await eventually(lambda: actors[0]._mailbox.closed)
-            return await peek(self)
-
-        actors, advance = [], SessionActor._advance_queue
-        monkeypatch.setattr(queue.Queue, "peek", peek_until_stopping)
-        monkeypatch.setattr(SessionActor, "_advance_queue", lambda self: actors.append(self) or advance(self))
-        gated.gates["wait"].set()
-        await peeked.wait()
+        session = await stop_between_turns(server, gated, monkeypatch)
     monkeypatch.undo()
     assert gated.texts == ["wait"]
     async with serve(agents={"gated": gated.agent}) as server:
@@ -256,3 +261,16 @@ async def test_the_queue_over_the_websocket(server, gated):
         await call("queue/resume", "on")
     await at_rest(server.api, session)
     assert gated.texts == ["wait and fail", "two"]
+
+
+@one_database
+async def test_after_a_restore_nothing_starts_by_itself(serve, gated, monkeypatch):
+    async with serve(agents={"gated": gated.agent}) as server:
+        session = await stop_between_turns(server, gated, monkeypatch)
+        await server.database.write(store.mark_restored)
+    monkeypatch.undo()
+    async with serve(agents={"gated": gated.agent}) as server:
+        assert await waiting(server.api, session) == (["one"], True)
+        ok(await resume(server.api, session))
+        await at_rest(server.api, session)
+    assert gated.texts == ["wait", "one"]

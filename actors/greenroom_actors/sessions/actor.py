@@ -184,10 +184,9 @@ class SessionActor:
         assert operation.turn_id is not None
         turn = self._state.active_turn
         if turn is None or turn.id != operation.turn_id:
-            if not (
-                await self._queue.withdraw(operation.turn_id)
-                or await self._context.database.read(turns.get, operation.session_id, operation.turn_id)
-            ):
+            if await self._queue.withdraw(operation.turn_id):
+                return
+            if not await self._context.database.read(turns.get, operation.session_id, operation.turn_id):
                 raise turn_not_found()
         elif turn.status != "cancelling":
             assert self._running is not None

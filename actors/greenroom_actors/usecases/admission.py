@@ -268,7 +268,7 @@ class Admission:
                     "idempotency_conflict",
                     "This idempotency key was used for another request. Use a new key.",
                 )
-            return earlier and Admitted(earlier, replayed=True)
+            return Admitted(earlier, replayed=True) if earlier else None
 
         async with self._registry.keys.hold(scope):
             if admitted := await replay():

@@ -37,7 +37,8 @@ class Follower:
     ) -> None:
         self._transport = transport
         self._cursors = dict(cursors)
-        self._stores = dict.fromkeys(cursors, store_id or transport.store_id)  # where each cursor counts
+        # Where each cursor counts.
+        self._stores: dict[str, str | None] = dict.fromkeys(cursors, store_id or transport.store_id)
         self._on_resync = on_resync
 
     async def over_sse(self) -> AsyncGenerator[list[Event]]:
