@@ -13,7 +13,9 @@ from greenroom_storage.queries import outputs, retirements, turns
 from greenroom_storage.records.sessions import Operation
 from greenroom_storage.values import now_ms
 
+from ..journal.writers import session_frozen
 from ..outputs import results
+from ..retention import occupancy
 from ..supervision.mailbox import Letter, Mailbox
 from . import commands, resumption
 from .approvals import action_not_found, refusal_of
@@ -101,8 +103,18 @@ class SessionActor:
 
     async def _carry_out(self, command: commands.Command) -> None:
         """Each handler refuses before it changes anything."""
+        if isinstance(command, commands.Freeze):
+            await occupancy.freeze(self._state, self._coverage)
+            return
+        if isinstance(command, commands.Thaw):
+            occupancy.thaw(self._state, command.vacate)
+            return
         if self._state.session.status == "deleted":
             raise session_not_found()
+        if self._log.head.frozen:
+            raise session_frozen()
+        if isinstance(command, commands.Create | commands.Submit | commands.ResumeQueue):
+            await occupancy.move_in(self._state)
         match command:
             case commands.Create(operation, texts):
                 if texts:

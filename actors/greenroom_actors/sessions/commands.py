@@ -67,6 +67,14 @@ class Unveil(msgspec.Struct, frozen=True, tag=True):
     """Project the history that a new fork was given, and tell the listeners of it."""
 
 
+class Freeze(msgspec.Struct, frozen=True, tag=True):
+    """Refuse every other command until `Thaw`. For a Session that is no longer active."""
+
+
+class Thaw(msgspec.Struct, frozen=True, tag=True):
+    vacate: bool  # also give up the exclusive Workspace
+
+
 Command = (
     Create
     | Submit
@@ -79,4 +87,6 @@ Command = (
     | Deliver
     | Rebuild
     | Unveil
+    | Freeze
+    | Thaw
 )
