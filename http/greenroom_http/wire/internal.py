@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from greenroom_actors.journal.documents import Counter, Digest, Document, Id, SessionKey, Token
 from greenroom_actors.outputs.documents import Protocol, PublicationBinding
+from greenroom_storage.records.journal import RecoveryBlock
 
 LeaseMillis = Annotated[int, Meta(ge=1000, le=300_000)]
 
@@ -24,6 +25,11 @@ class AsWriter(Document, frozen=True, kw_only=True):
 
 class RenewWriter(AsWriter, frozen=True, kw_only=True):
     lease_millis: LeaseMillis
+
+
+class BlockRecovery(AsWriter, frozen=True, kw_only=True):
+    recovery_status: RecoveryBlock
+    recovery_detail_code: Annotated[str, Meta(min_length=1, max_length=128)]
 
 
 class PublishSnapshot(AsWriter, frozen=True, kw_only=True):
