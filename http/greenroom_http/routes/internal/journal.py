@@ -39,6 +39,14 @@ async def seal(call: Call, session_id: str, body: wire.AsWriter) -> documents.Wr
     return await call.core.journal.seal(named_writer(call, session_id, body))
 
 
+@route("POST", "/recovery:block", "worker", headers=AS_WRITER)
+async def block_recovery(call: Call, session_id: str, body: wire.BlockRecovery) -> documents.RecoveryBlocked:
+    """Say that the Session cannot go on safely. Its journal takes no more, and outlives deletion."""
+    return await call.core.journal.block_recovery(
+        named_writer(call, session_id, body), body.recovery_status, body.recovery_detail_code
+    )
+
+
 @route("POST", "/transactions:commit", "worker", headers=AS_WRITER, max_body=MAX_COMMIT_BODY)
 async def commit(call: Call, session_id: str, body: documents.Commit) -> documents.CommitReceipt:
     """Append a transaction with its resources. An identical retry gets the first receipt."""
