@@ -214,7 +214,7 @@ class Registry:
             self._changed.notify()
 
     async def _hold(self, slot: _Slot) -> None:
-        """Run the actor for as long as the Session is ours. Outages, full disks and new owners are no crash."""
+        """Run the actor while the Session is ours. An outage, a full disk or a new owner is no crash."""
         while not (self._stopping and not self.leased):
             if not self.leased:
                 await self._changed.wait()
