@@ -111,7 +111,7 @@ class Transport(ABC):
             finally:
                 await self._release(response)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise not_running(address.url, str(error) or "timed out") from error
+            raise not_running(address.url, _reason(error)) from error
         except httpx.TransportError as error:
             raise connection_lost(address.url, str(error).rstrip(".") or type(error).__name__) from error
 
@@ -251,6 +251,13 @@ class BlockingTransport(Transport):
 async def resolve(result: T | Awaitable[T]) -> T:
     """What a callback returned, be it a plain function or an async one."""
     return await result if isinstance(result, Awaitable) else result
+
+
+def _reason(error: BaseException | None) -> str:
+    """Trio's errors say nothing themselves, and a refused certificate is at the end of their chain."""
+    while error and not str(error):
+        error = error.__cause__ or error.__context__
+    return str(error or "timed out")
 
 
 def _decode(response: httpx.Response, body: bytes, result: type[T]) -> T:
