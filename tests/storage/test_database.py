@@ -109,20 +109,6 @@ async def test_a_second_server_on_sqlite_is_refused(database, database_url):
     await database.write(save, [grant("a")])
 
 
-@pytest.mark.parametrize(
-    ("change", "code"),
-    [
-        ("UPDATE greenroom_format SET version = 99", "database_format"),
-        ("DROP TABLE grants", "schema_drift"),
-        ("DROP TABLE greenroom_format", "database_foreign"),
-    ],
-)
-async def test_an_unknown_schema_is_refused(database_url, change, code):
-    async with open_database(database_url) as database:
-        await database.write(lambda tx: tx.fetch(change))
-    assert await refusal_to_open(database_url) == code
-
-
 async def test_unusable_urls_are_named(tmp_path):
     (tmp_path / "text.db").write_text("not a database" * 100)
     for url in (

@@ -88,14 +88,11 @@ class Postgres:
         declared: dict[Name, _Definition] = {}
         for table in tables:
             own = dict(_declare(table, types))
-            # An expression can be read only where its columns are as it expects them.
-            if all(
-                name in found and found[name].text == own[name].text for name in own if name.kind == "column"
-            ):
-                both = [
-                    name for name in own if own[name].expression and name in found and found[name].expression
-                ]
+            both = [name for name in own if own[name].expression and name in found and found[name].expression]
+            if all(own[name] == found.get(name) for name in own if name.kind == "column"):
                 await _respell(tx, table.name, both, own, found)
+            else:  # ours might not even parse, and the column is named anyway
+                own |= {name: own[name]._replace(expression=found[name].expression) for name in both}
             declared |= own
         return _objects(declared), _objects(found)
 
