@@ -58,6 +58,10 @@ async def test_a_store_that_holds_other_files_is_left_alone(database, new_store)
     assert list(blobs.of_session(".greenroom")) == []
 
 
+async def test_a_nearly_full_disk_can_be_claimed(database, tmp_path):
+    assert await outcomes((database, Blobs(tmp_path / "blobs", keep_free=2**60))) == ["ok"]
+
+
 async def test_a_store_moves_with_its_mark(database, s3, tmp_path):
     folder, bucket = Blobs(tmp_path / "blobs"), Blobs(s3.bucket)
     await claim(database, folder)

@@ -38,7 +38,7 @@ async def test_output_lives_in_the_bucket_until_it_is_collected(serve, s3, expor
     async def emptied():
         return not list(bucket.of_session(session))
 
-    async with serve(agents=AGENTS, sessions={"deletion_grace": 0}) as server:
+    async with serve(agents=AGENTS, retention={"deletion_grace": 0}) as server:
         content = await content_of(server.api, artifact)
         assert content.endswith(b"\n700000\n") and b"PATH=" in content
         assert b"AWS_" not in content and KEY.secret.encode() not in content

@@ -57,7 +57,7 @@ def _leave_mark(blobs: Blobs, owner: str) -> str:
         # In this order, since a node of the same database may be ahead of us, and storing output by now.
         used, marks = blobs.sessions(), _marks(blobs)
         if _all_of(owner, marks) and (marks or not used):
-            blobs.put((MARKS, mark), _NOTE)
+            Blobs(blobs.location).put((MARKS, mark), _NOTE)  # it may use the space that is kept free
             if _all_of(owner, _marks(blobs)):  # of two databases that race, at least one sees the other
                 return mark
             blobs.delete((MARKS, mark))
