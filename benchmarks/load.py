@@ -3,18 +3,22 @@
 import asyncio
 import json
 import re
-import statistics
+import time
+from bisect import bisect_left
+from itertools import accumulate
 
 from .deltas import now_us
 
 _DELTA = re.compile(rb"~(\d+):(\d+)~")
-_LONGEST_DELTA = 40
+_LONGEST_MARK = 24
+PATIENCE = 300  # seconds, after which a server counts as stuck
 
 
 class Connection(asyncio.Protocol):
     def __init__(self, port, headers):
         self._port, self._headers = port, headers
         self._buffer = bytearray()
+        self.started, self.done, self.closed = None, None, False
 
     @classmethod
     async def open(cls, port, headers=None):
@@ -27,8 +31,14 @@ class Connection(asyncio.Protocol):
     def close(self):
         self._transport.abort()
 
+    def connection_lost(self, error):
+        self.closed = True
+        for future in self.started, self.done:
+            if future and not future.done():
+                future.set_result(599)
+
     def send(self, method, path, body=None, headers=None, on_body=None):
-        """`started` resolves with the status, and `done` at the body's end."""
+        """`started` resolves with the status, and `done` at the body's end. If it is cut off, with 599."""
         data = body if isinstance(body, bytes) else b"" if body is None else json.dumps(body).encode()
         fields = {
             "Host": f"127.0.0.1:{self._port}",
@@ -46,8 +56,7 @@ class Connection(asyncio.Protocol):
     async def request(self, method, path, body=None, headers=None):
         pieces = []
         self.send(method, path, body, headers, pieces.append)
-        status = await self.started
-        await self.done
+        status = await self.done or await self.started
         assert status < 300, (status, path, b"".join(pieces)[:300])
         return b"".join(pieces)
 
@@ -59,6 +68,11 @@ class Connection(asyncio.Protocol):
             self._left -= len(data)
             self._on_body(data)
             return
+        if self._chunked and not self._buffer and not self._left:  # one whole chunk, as most reads are
+            size, _, rest = data.partition(b"\r\n")
+            if len(rest) > 2 and len(rest) == int(size, 16) + 2:
+                self._on_body(rest[:-2])
+                return
         buffer = self._buffer
         buffer += data
         if not self.started.done():
@@ -79,49 +93,75 @@ class Connection(asyncio.Protocol):
             self.done.set_result(None)
 
     def _read_chunks(self, buffer):
+        body = bytearray()
         while buffer:
             if not self._left:  # it counts the line end after a chunk too
                 if (end := buffer.find(b"\r\n")) < 0 or (buffer[0] == 48 and len(buffer) < 5):
-                    return
+                    break
                 self._left = int(buffer[:end], 16) + 2
                 del buffer[: end + 2]
                 if self._left == 2:
                     buffer.clear()
                     self.done.set_result(None)
-                    return
+                    break
             taken = min(self._left, len(buffer))
-            self._on_body(bytes(buffer[: min(taken, max(self._left - 2, 0))]))
+            body += buffer[: min(taken, max(self._left - 2, 0))]
             del buffer[:taken]
             self._left -= taken
+        self._on_body(body)
 
 
 class Viewer:
-    """Checks that every delta arrives once and in order, and notes each one's lag if `timed`."""
+    """While the clock runs, it only keeps what arrives and looks for the last delta, or for `until`."""
 
-    def __init__(self, count, timed=False):
-        self.count, self.timed = count, timed
-        self.seen, self.lags, self.first_at = 0, [], None
-        self.complete = asyncio.get_running_loop().create_future()
-        self._rest = b""
+    def __init__(self, count=0, until=None):
+        self.count = count
+        self.complete = asyncio.Event()
+        self._until = until or b":%d~" % (count - 1)
+        self._pieces, self._times, self._tail = [], [], b""
 
     def feed(self, data):
-        data, now = self._rest + data, now_us()
-        found = _DELTA.findall(data)
-        self._rest = data[-_LONGEST_DELTA:]
-        if found:
-            self._rest = self._rest.rpartition(b"%b:%b~" % found[-1])[2]
-            self.first_at = self.first_at or now
-        if not found or self.complete.done():
-            return
-        if [int(number) for number, _ in found] != list(range(self.seen, self.seen + len(found))):
-            self.complete.set_exception(AssertionError(f"a gap or a repeat after delta {self.seen}"))
-            return
-        self.seen += len(found)
-        if self.timed:
-            self.lags += [(now - int(due)) / 1000 for _, due in found]
-        if self.seen == self.count:
-            self.complete.set_result(now)
+        self._pieces.append(data)
+        self._times.append(now_us())
+        if self._until in data or self._until in self._tail + data[:_LONGEST_MARK]:
+            self.completed_at = self._times[-1]
+            self.complete.set()
+        self._tail = (self._tail + data[-_LONGEST_MARK:])[-_LONGEST_MARK:]
+
+    async def wait(self):
+        await asyncio.wait_for(self.complete.wait(), PATIENCE)
+
+    def lags(self):
+        """In ms, of the deltas so far. Each must have come once, and in order."""
+        ends, lags = list(accumulate(map(len, self._pieces))), []
+        for found in _DELTA.finditer(b"".join(self._pieces)):
+            assert int(found[2]) == len(lags), f"a gap or a repeat after {len(lags)} deltas"
+            lags.append((self._times[bisect_left(ends, found.end())] - int(found[1])) / 1000)
+        return lags
+
+
+class Stopwatch:
+    """Times a block. `busiest` is the largest share of a longer block that the load generator itself used."""
+
+    busiest = 0.0
+
+    def __enter__(self):
+        self._began = time.perf_counter(), time.thread_time()
+        return self
+
+    def __exit__(self, *_):
+        self.seconds = time.perf_counter() - self._began[0]
+        self.ms = self.seconds * 1000
+        if self.ms > 20:
+            Stopwatch.busiest = max(Stopwatch.busiest, (time.thread_time() - self._began[1]) / self.seconds)
+
+
+async def timed(awaitable):
+    """In ms."""
+    with Stopwatch() as watch:
+        await awaitable
+    return watch.ms
 
 
 def percentile(values, share):
-    return statistics.quantiles(values, n=100, method="inclusive")[share - 1]
+    return sorted(values)[(len(values) * share - 1) // 100]

@@ -7,6 +7,9 @@ import trio
 from greenroom_actors.journal import owner
 from greenroom_actors.projection.fold import fold
 from greenroom_actors.projection.ids import input_item_id
+from greenroom_actors.search.backlog import settled_messages
+from greenroom_actors.search.indexer import Indexer
+from greenroom_storage.committer import Committer
 from greenroom_storage.database import open_database, save
 from greenroom_storage.queries import events
 from greenroom_storage.records.events import Deltas, Event
@@ -14,13 +17,17 @@ from greenroom_storage.records.heads import Head
 from greenroom_storage.records.sessions import Session, Turn, audience_of
 from greenroom_storage.values import new_id, now_ms
 
-ANSWER = "An answer of about the usual length. " * 10
+from .deltas import FILLERS
+
+COMMON_WORD, RARE_WORD = "answer", "zeppelin"  # in every answer of a Session, and in 20 of them
 SLICE = 5000
 
 
-def session_records(session_id, turns, created_at):
+def session_records(session_id, turns, created_at, indexed=False):
     last, turn_id = 0, None
-    for _ in range(turns):
+    for number in range(turns):
+        answer = FILLERS["answer"] + RARE_WORD * (indexed and number % max(turns // 20, 1) == 0)
+        created_at += 1
         turn_id = new_id("turn")
         data = {
             "turnId": turn_id,
@@ -30,11 +37,13 @@ def session_records(session_id, turns, created_at):
         entries = [
             Event(last + 1, created_at, "turn.accepted", turn_id, data),
             Event(last + 2, created_at, "turn.started", turn_id, {"turnId": turn_id}),
-            Deltas(last + 3, created_at, "output_text", turn_id, last + 3, [ANSWER]),
+            Deltas(last + 3, created_at, "output_text", turn_id, last + 3, [answer]),
             Event(last + 4, created_at, "turn.completed", turn_id, {}),
         ]
         yield events.to_row(session_id, entries)
         yield from fold(session_id, [], [], entries).records
+        if indexed:
+            yield from settled_messages(Head(session_id, 1), entries)
         yield Turn(session_id, turn_id, "admin", "completed", last + 1, created_at, created_at)
         last += 4
     audience = audience_of("app", "admin")
@@ -55,19 +64,23 @@ def _with_database(url, work):
     trio.run(run)
 
 
-def seed_rows(url, rows):
-    """`rows` Sessions, of which the one returned has `rows` messages."""
+def seed_rows(url, sessions, messages):
+    """Of the Sessions, the one returned has the `messages`, all in the search index. The rest have two."""
     long_one, now = str(uuid.uuid4()), now_ms()
 
     def everything():
-        yield from session_records(long_one, rows // 2, now - rows)
-        for age in range(1, rows):
+        yield from session_records(long_one, messages // 2, now - sessions - messages, indexed=True)
+        for age in range(1, sessions):
             yield from session_records(str(uuid.uuid4()), 1, now - age)
 
     async def write(database):
         records = everything()
         while some := [record for _, record in zip(range(SLICE), records, strict=False)]:
             await database.write(save, some)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon((committer := Committer(database)).run)
+            await Indexer(database, committer).drain()
+            nursery.cancel_scope.cancel()
 
     _with_database(url, write)
     return long_one

@@ -1,64 +1,111 @@
 """The servers under load. Each runs in a process of its own, on loopback."""
 
 import asyncio
+import json
 import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
+from tests.support import postgres
 from tests.support.api import SESSIONS, blocks
-from tests.support.postgres import free_port
 from tests.support.servers import ADMIN_KEY, ROOT, ServerProcess
 from tests.support.worker import INTERNAL
 
-from .load import Connection
+from .deltas import plan
+from .load import PATIENCE, Connection, Viewer
 
+OUTSIDER = [sys.executable, "-m", "benchmarks.outsiders"]
 CONFIG = f"""
 [internal]
 key = "{INTERNAL["key"]}"
-[agents.bench]
-python = "benchmarks.agent:agent"
-approval = "yolo"
-sandbox = false
-[agents.on_asyncio]
-python = "benchmarks.agent:on_asyncio"
-loop = "asyncio"
+[agents]
+bench = {{ python = "benchmarks.agent:agent", approval = "yolo", sandbox = false }}
+on_asyncio = {{ python = "benchmarks.agent:on_asyncio", loop = "asyncio" }}
+with_tools = {{ python = "benchmarks.agent:with_tools" }}
+acp = {{ acp = {json.dumps([*OUTSIDER, "acp"])}, pass_env = ["PYTHONPATH"] }}
 """
 
 
+def fresh_postgres():
+    binaries = postgres.find_binaries()
+    assert binaries, "PostgreSQL's initdb is not installed"
+    return postgres.running_cluster(binaries, fsync=True)
+
+
 @contextmanager
-def listening(command, port, folder, env=None):
-    """A process that is ready once it accepts connections."""
-    with (folder / "server.log").open("a") as log:
-        environment = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
-        process = psutil.Popen(command, cwd=folder, env=environment, stdout=log, stderr=subprocess.STDOUT)
-    try:
-        while True:
-            try:
-                socket.create_connection(("127.0.0.1", port)).close()
-                break
-            except OSError:
-                assert process.poll() is None, (folder / "server.log").read_text()
-                time.sleep(0.1)
-        yield process
-    finally:
-        for member in [*process.children(recursive=True), process]:
-            member.kill()
-        process.wait()
+def running(command, folder, port=None, env=None):
+    """A process, ready once it accepts connections on `port`. It inherits no setting or key of yours."""
+    with tempfile.TemporaryFile("w+") as log:
+        environment = {"PATH": os.environ["PATH"], "HOME": folder, "PYTHONPATH": ROOT, **(env or {})}
+        process = psutil.Popen(list(map(str, command)), cwd=folder, env=environment, stdout=log, stderr=log)
+        try:
+            while port:
+                with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                assert process.poll() is None, os.pread(log.fileno(), 9000, 0).decode()
+                time.sleep(0.05)
+            yield process
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for member in [process, *process.children(recursive=True)]:
+                    member.kill()
+            process.wait()
+
+
+class Bench:
+    """What a workload is given: servers of one `kind`, and sizes. Closing `stack` clears it all away."""
+
+    def __init__(self, kind, scale):
+        self.kind, self._scale = kind, scale
+        self.stack, self._shared = ExitStack(), None
+        self.live_rung = None  # where the last round found the limit, and the next looks first
+
+    def size(self, usual):
+        return max(round(usual * self._scale), 2)
+
+    def seconds(self, usual):
+        return max(usual * min(self._scale, 1), 0.3)
+
+    def folder(self):
+        return Path(self.stack.enter_context(tempfile.TemporaryDirectory(prefix="greenroom-bench-")))
+
+    def place(self):
+        """An empty folder and database."""
+        folder = self.folder()
+        if self.kind is GreenroomOnPostgres:
+            return folder, self.stack.enter_context(fresh_postgres()).url()
+        return folder, f"sqlite:///{folder}/data/greenroom.db"
+
+    def start(self, *place, **options):
+        target = self.stack.enter_context(self.kind.running(*place or self.place(), **options))
+        self.stack.callback(target.disconnect)
+        return target
+
+    @property
+    def shared(self):
+        """A server that the next workload may use too, unless `clear` is called. Peers start slowly."""
+        self._shared = self._shared or self.start()
+        return self._shared
+
+    def clear(self):
+        self._shared = None
+        self.stack.close()
 
 
 class Target:
     """`create` makes a Session, `watch` attaches a viewer, and `start` runs one Turn to a plan."""
 
     headers = None
-    repeats = 9
+    runs_agents = True
     replay_count = 100_000
-    lead_us = 5000  # for each Session, to start its Turn before its first delta is due
 
     def __init__(self, port):
         self.port = port
@@ -69,6 +116,7 @@ class Target:
         return self._opened[-1]
 
     async def call(self, *request):
+        self._idle = [connection for connection in self._idle if not connection.closed]
         connection = self._idle.pop() if self._idle else await self.connect()
         result = await connection.json(*request)
         self._idle.append(connection)
@@ -77,13 +125,22 @@ class Target:
     async def stream(self, method, path, viewer, body=None, headers=None):
         connection = await self.connect()
         connection.send(method, path, body, headers, viewer.feed)
-        assert await connection.started == 200
+        assert (status := await connection.started) == 200, (status, path)
         return connection
 
-    async def hang_up(self):
+    async def watched(self, count=0, until=None):
+        """A new Session and its viewer."""
+        session, viewer = await self.create(), Viewer(count, until)
+        await self.watch(session, viewer)
+        return session, viewer
+
+    def disconnect(self):
         for connection in self._opened:
             connection.close()
         self._opened, self._idle = [], []
+
+    async def hang_up(self):
+        self.disconnect()
         await asyncio.sleep(0.2)
 
     async def prepare_replay(self, session):
@@ -93,6 +150,7 @@ class Target:
 class Greenroom(Target):
     name = "Greenroom"
     agent = "bench"
+    listing = ("GET", f"{SESSIONS}?limit=20")
 
     def __init__(self, server):
         super().__init__(int(server.url.rpartition(":")[2]))
@@ -101,8 +159,8 @@ class Greenroom(Target):
 
     @classmethod
     @contextmanager
-    def running(cls, folder, database=None):
-        with ServerProcess(folder, database, CONFIG) as server:
+    def running(cls, folder, database, config="", env=None):
+        with ServerProcess(folder, database, CONFIG + config, env) as server:
             yield cls(server)
 
     @property
@@ -112,29 +170,64 @@ class Greenroom(Target):
     async def command(self, path, body):
         return await self.call("POST", path, body, {"Idempotency-Key": uuid.uuid4().hex})
 
+    async def cli(self, *arguments):
+        server, command = self.server, [sys.executable, "-m", "greenroom", *arguments]
+        process = await asyncio.create_subprocess_exec(
+            *command, cwd=server.folder, env=server.env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        )
+        _, errors = await process.communicate()
+        assert process.returncode == 0, (arguments, errors)
+
     async def create(self):
         return (await self.command(SESSIONS, {"agent_id": self.agent}))["id"]
 
     async def watch(self, session, viewer):
         return await self.stream("GET", f"{SESSIONS}/{session}/events?stream=true", viewer)
 
-    async def start(self, session, plan):
-        await self.command(
-            f"{SESSIONS}/{session}/events", {"type": "agent.session.input.message", "input": blocks(plan)}
-        )
+    async def start(self, session, prompt):
+        body = {"type": "agent.session.input.message", "input": blocks(prompt)}
+        return await self.command(f"{SESSIONS}/{session}/events", body)
 
     async def wait_idle(self, session):
-        while True:
-            state = await self.call("GET", f"{SESSIONS}/{session}")
-            if "active_turn" not in state and state["snapshot_through_sequence"] == state["last_event_id"]:
-                return
-            await asyncio.sleep(0.05)
+        async with asyncio.timeout(PATIENCE):
+            while True:
+                now = await self.call("GET", f"{SESSIONS}/{session}")
+                if "active_turn" not in now and now["snapshot_through_sequence"] == now["last_event_id"]:
+                    return
+                await asyncio.sleep(0.02)
 
-    async def prepare_replay(self, session):
+    async def restart(self):
         await self.hang_up()
         self.server.stop()
         self.server.start()
+
+    async def prepare_replay(self, session):
         await self.wait_idle(session)
+        await self.restart()
+        await self.wait_idle(session)
+
+    async def converse(self, turns):
+        """Returns the request for the newest messages of a new Session with that many Turns."""
+        session = await self.create()
+        for _ in range(turns):
+            await self.start(session, plan(1, filler="answer"))
+            await self.wait_idle(session)
+        return "GET", f"{SESSIONS}/{session}/transcript/items?limit=100"
+
+    async def capture(self, command):
+        """Run a command. Returns the path of what it printed."""
+        session, viewer = await self.watched(until=b"turn.completed")
+        await self.start(session, f"${command}")
+        await viewer.wait()
+        artifacts = [
+            view["artifact"] for view in (await self.call("GET", f"{SESSIONS}/{session}/artifacts"))["data"]
+        ]
+        largest = max(artifacts, key=lambda artifact: artifact["byte_length"])
+        return f"{SESSIONS}/{session}/artifacts/{largest['id']}/content?revision={largest['revision']}"
+
+
+class GreenroomOnPostgres(Greenroom):
+    name = "Greenroom on PostgreSQL"
 
 
 class BareLoop(Target):
@@ -142,9 +235,9 @@ class BareLoop(Target):
 
     @classmethod
     @contextmanager
-    def running(cls, folder, database=None):
-        port = free_port()
-        with listening([sys.executable, "-m", "benchmarks.bare_loop", str(port)], port, folder):
+    def running(cls, folder, database):
+        port = postgres.free_port()
+        with running([sys.executable, "-m", "benchmarks.bare_loop", port], folder, port):
             yield cls(port)
 
     async def create(self):
@@ -153,5 +246,5 @@ class BareLoop(Target):
     async def watch(self, session, viewer):
         return await self.stream("GET", f"/{session}", viewer)
 
-    async def start(self, session, plan):
-        await self.call("POST", f"/{session}", plan.encode())
+    async def start(self, session, prompt):
+        await self.call("POST", f"/{session}", prompt.encode())
