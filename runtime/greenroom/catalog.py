@@ -136,7 +136,9 @@ class Offering:
             path = (self.settings.folder / workspace.path).resolve()
             if not path.is_dir():
                 raise self._refusal(f"workspaces.{name}.path", f"{path} is not a directory")
-            workspaces[name] = Workspace(name, path, workspace.display_name or name)
+            workspaces[name] = Workspace(
+                name, path, workspace.display_name or name, exclusive=workspace.exclusive
+            )
         if self.discover and not workspaces:
             workspaces["default"] = Workspace("default", Path.cwd(), Path.cwd().name or "/", implicit=True)
         return workspaces

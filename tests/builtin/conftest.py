@@ -18,7 +18,7 @@ def model():
         yield model
 
 
-def _node(folder, model, database, node=None, **settings):
+def _node(folder, model, database, node=None, /, **settings):
     agent = {"model": "m", "base_url": model.url, "approval": "yolo", **settings}
     return running_node(folder, database, agents={"local": agent}, **node or {})
 
