@@ -162,6 +162,7 @@ async def test_deleting_the_parent_meanwhile_refuses_the_fork_and_leaves_nothing
     async def delete():
         await halt.reached.wait()
         assert [session["id"] for session in await api.pages(SESSIONS)] == [parent]
+        assert text_of(await api.turn(parent, script(["say", "not held up"]))) == "not held up"
         ok(await api.command("DELETE", f"{SESSIONS}/{parent}"))
         halt.go.set()
 

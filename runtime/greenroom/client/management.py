@@ -55,7 +55,7 @@ class Management(Calls):
     async def release(self, workspace: str, session_id: str) -> retention.Holding:
         """Close the Session that holds an exclusive Workspace, and free that on a clean inventory."""
         path, body = paths.workspaces(workspace, "release"), retention.Release(session_id)
-        return await self._transport.request("POST", path, retention.Holding, body)
+        return await self._transport.request("POST", path, retention.Holding, body, slow=True)
 
     async def abandon_release(self, workspace: str) -> retention.Holding:
         path = paths.workspaces(workspace, "release")
