@@ -26,6 +26,7 @@ def check_session(seen, events, items, ran):
         outcome = ending["data"].get("code", ending["type"])
         assert outcome in ("turn.completed", "turn.cancelled", "turn_interrupted"), ending
         endings[outcome] += 1
+        endings["resumed"] += any(event["data"].get("code") == "turn_resumed" for event in own)
         said = _kept_text(own)
         assert said == _shown_text(items, turn)
         _check_script(json.loads(prompt), said, outcome == "turn.completed", ran)

@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from greenroom_storage.errors import Unavailable
-from tests.support.agents import script
+from tests.support.agents import script, scripted
 from tests.support.api import SESSIONS, eventually, ok, refusal, text_of
 from tests.support.servers import ServerProcess
 
@@ -17,6 +17,7 @@ from .conftest import acquainted
 from .wire import open_wire
 
 YOLO = '[agents.yolo]\npython = "tests.support.agents:scripted"\napproval = "yolo"\n'
+LASTING = '[agents.lasting]\npython = "tests.support.agents:scripted"\nresumable = true\n'
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def process(tmp_path, database_url):
     with ExitStack() as stack:
 
         def start(lease):
-            config = f'blobs = "blobs"\n[cluster]\nlease = {lease}\n{YOLO}'
+            config = f'blobs = "blobs"\n[cluster]\nlease = {lease}\n{YOLO}{LASTING}'
             return stack.enter_context(ServerProcess(tmp_path, database_url, config))
 
         yield start
@@ -48,6 +49,26 @@ async def test_a_turn_is_taken_over_with_no_client_action(process, node, number,
             assert (await stream.until())["data"]["code"] == "turn_interrupted"
         assert text_of(stream.events) == "kept"
         assert text_of(await b.api.turn(session, script(["say", "next"]))) == "next"
+
+
+@pytest.mark.parametrize(("number", "lease"), [(signal.SIGKILL, 2), (signal.SIGTERM, 3600)])
+async def test_a_resumable_turn_goes_on_at_another_node_with_its_approval(
+    process, node, tmp_path, number, lease
+):
+    owner = process(lease)
+    agents = {"lasting": {"python": scripted, "resumable": True}}
+    async with node("b", agents=agents) as b, owner.api() as api:
+        steps = script(["run", "echo one >> lines"], ["run", "echo two >> lines"], ["say", "done"])
+        session = await api.create("lasting", steps, "app")
+        async with b.api.follow(session) as stream:
+            ok(await b.api.answer(await b.api.pending_action(session), "allow"))
+            await stream.until("item.tool_result.updated")
+            action = await b.api.pending_action(session)
+            await trio.to_thread.run_sync(owner.stop, number)
+            await stream.until("agent.notice")
+            ok(await b.api.answer(action, "allow"))
+            assert (await stream.until())["type"] == "turn.completed"
+    assert (tmp_path / "app/lines").read_text() == "one\ntwo\n"
 
 
 async def test_a_restarted_node_does_not_wait_out_its_own_lease(process):

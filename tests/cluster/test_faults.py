@@ -21,7 +21,7 @@ from .clients import RECHECK_WINDOW, Clients
 from .wire import open_wire
 
 LEASE = 1.5
-SESSIONS = 6
+AGENTS = ["scripted", "resumable"] * 3
 
 
 class Faults:
@@ -66,7 +66,10 @@ class Faults:
 @pytest.fixture
 def faults(tmp_path, own_cluster, s3):
     (tmp_path / "app").mkdir()
-    config = f"[cluster]\nlease = {LEASE}\n[events]\nread_grant_recheck_interval = {RECHECK_WINDOW}\n"
+    config = (
+        f"[cluster]\nlease = {LEASE}\n[events]\nread_grant_recheck_interval = {RECHECK_WINDOW}\n"
+        '[agents.resumable]\npython = "tests.support.agents:scripted"\nresumable = true\n'
+    )
     with ExitStack() as stack:
         nodes, wires = [], []
         for name in "abc":
@@ -84,7 +87,7 @@ async def test_the_promises_hold_under_kills_pauses_cuts_and_a_database_restart(
     async with AsyncExitStack() as stack:
         apis = [await stack.enter_async_context(node.api()) for node in faults.nodes]
         clients = Clients(apis, random.Random(faults.random.random()))
-        sessions = [await clients.create("scripted") for _ in range(SESSIONS)]
+        sessions = [await clients.create(agent) for agent in AGENTS]
         async with trio.open_nursery() as viewers:
             async with trio.open_nursery() as talkers:
                 for session in sessions:
@@ -106,9 +109,9 @@ async def test_the_promises_hold_under_kills_pauses_cuts_and_a_database_restart(
         for session, seen in clients.sessions.items():
             endings += check_session(seen, await api.events(session), await api.items(session), ran)
         print(dict(endings), sum(ran.values()), "commands,", clients.revocations, "revocations")
-        assert endings["turn_interrupted"] and endings["turn.completed"] > SESSIONS
+        assert endings["turn_interrupted"] + endings["resumed"] and endings["turn.completed"] > len(AGENTS)
         assert clients.revocations and not clients.accepted_after_revocation
-        assert len(await api.pages("/v1/agents/sessions")) == SESSIONS
+        assert len(await api.pages("/v1/agents/sessions")) == len(AGENTS)
         await assert_clean(api)
     for node in faults.nodes:
         assert node.process.poll() is None and "Traceback" not in node.log.read_text(), node.log.read_text()
