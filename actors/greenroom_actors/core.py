@@ -18,6 +18,7 @@ from .outputs.courier import Courier
 from .outputs.downloads import Downloads
 from .outputs.publications import Publications
 from .processes.launcher import Launcher
+from .retention.service import Retention
 from .sessions.context import Context
 from .sessions.registry import Registry
 from .supervision.supervisor import Supervisor
@@ -26,6 +27,8 @@ from .usecases.artifacts import Artifacts
 from .usecases.gate import Gate
 from .usecases.listing import SessionList
 from .usecases.reads import Reads
+from .usecases.releases import Releases
+from .usecases.retirements import Retirements
 from .usecases.search import Search
 from .usecases.streams import Streams
 from .usecases.workspaces import Workspaces
@@ -61,6 +64,9 @@ class Core:
         self.downloads = Downloads(database, self.blobs, options)
         self.artifacts = Artifacts(context, self.gate, self.downloads)
         context.listeners.add(self.downloads.void_deleted)
+        self.retention = Retention(context, self.blobs)
+        self.retirements = Retirements(context, self.retention)
+        self.releases = Releases(context, self.workspaces, self.inventory)
         link = database.link
         self.cluster = link and Cluster(link, context, self.registry, self.rechecker, self.session_list)
 
@@ -80,16 +86,12 @@ class Core:
             await self.registry.recover()
         supervisor.start("courier", Courier(database, self.context.publications, self.registry).run)
         supervisor.start("indexer", self.search.indexer.run)
-        supervisor.start("download rechecker", self.downloads.rechecker.run)
-        supervisor.start("download timeouts", self.downloads.time_out_stalled, stop=self.downloads.stop)
-        interval = min(upkeep.SWEEP_INTERVAL, max(options.deletion_grace, 0.1))
-        supervisor.start("sweeper", partial(upkeep.every, interval, self._sweep))
+        self.downloads.start(supervisor)
+        await self.retention.start(supervisor)
+        forget = partial(upkeep.forget_expired_credentials, database)
+        supervisor.start("sweeper", partial(upkeep.every, upkeep.SWEEP_INTERVAL, forget))
         if options.replay_floor_interval is not None:
             raise_floors = partial(upkeep.raise_replay_floors, database)
             supervisor.start(
                 "replay floors", partial(upkeep.every, options.replay_floor_interval, raise_floors)
             )
-
-    async def _sweep(self) -> None:
-        await upkeep.forget_expired_credentials(self.context.database)
-        await upkeep.collect_deleted_sessions(self.context.database, self.blobs, self.context.options)

@@ -10,6 +10,7 @@ from . import (
     inventory,
     items,
     node,
+    retention,
     search,
     sessions,
     workspaces,
@@ -28,6 +29,7 @@ ROUTES = [
         actions,
         artifacts,
         access,
+        retention,
         internal,
         shell,
     )

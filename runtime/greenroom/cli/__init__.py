@@ -17,6 +17,7 @@ from .hints import program
 from .inventory import inventory
 from .link import link
 from .output import visible, write
+from .retention import release, retention
 from .search import search
 from .serve import serve
 from .status import status
@@ -41,6 +42,8 @@ for command in (
     grant,
     revoke,
     grants,
+    release,
+    retention,
     inventory,
     backup,
     mark_restored,
