@@ -197,6 +197,8 @@ async def test_a_takeover_during_an_upload_leaves_nothing(server, worker, tmp_pa
             await replace_writer(server, worker)
         finally:
             proceed.set()
+    await results_of(server.api, worker.session)
+    await server.core.retention.collect()
     assert list((tmp_path / "data/blobs" / worker.session).iterdir()) == []
 
 
@@ -268,7 +270,7 @@ async def test_an_over_wide_activation_blanks_the_columns_and_its_backfill_write
 
 async def test_quotas_are_held_shrunk_and_returned(serve):
     quotas = {"execution_bytes": 100, "session_bytes": 150, "tenant_bytes": 220, "active_captures": 2}
-    async with serve(internal=INTERNAL, artifacts=quotas, sessions={"deletion_grace": 0}) as server:
+    async with serve(internal=INTERNAL, artifacts=quotas, retention={"deletion_grace": 0}) as server:
         worker, neighbour = await start_worker(server), await start_worker(server)
         first, second = await worker.intend(worker.turn, "first"), await worker.intend(worker.turn, "second")
         third = await neighbour.intend(neighbour.turn)
@@ -290,9 +292,9 @@ async def test_quotas_are_held_shrunk_and_returned(serve):
         assert await refused_by(await neighbour.intend(neighbour.turn, "fourth"), 1) == "active_captures"
 
         ok(await server.api.command("DELETE", f"{SESSIONS}/{worker.session}"))
-        await eventually(lambda: sql(server, "SELECT 1 FROM sessions WHERE collected"))
+        await eventually(lambda: sql(server, "SELECT 1 FROM retirements WHERE stage = 'collected'"))
         assert await sql(server, "SELECT size, captures FROM output_usage") == [(10, 1), (10, 1)]
-        assert not (server.core.context.options.blob_dir / worker.session).exists()
+        assert not (server.core.blobs.location / worker.session).exists()
 
 
 async def test_the_example_worker(server):

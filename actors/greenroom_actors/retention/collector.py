@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from greenroom_storage.blobs import Blobs
 from greenroom_storage.database import Database, save
 from greenroom_storage.drivers import Transaction
-from greenroom_storage.queries import heads, leases, outputs, retirements, tombstones
+from greenroom_storage.queries import heads, leases, occupants, outputs, retirements, tombstones
 from greenroom_storage.records.journal import JournalHead
 
 from ..journal import writers
@@ -66,7 +66,7 @@ async def _step(database: Database, session_id: str, query: Callable[[Transactio
 
     async def locked(tx: Transaction) -> T:
         await leases.lock(tx, session_id)
-        if await holds.is_frozen(tx, session_id):
+        if await occupants.is_frozen(tx, session_id):
             raise writers.session_frozen()
         return await query(tx)
 

@@ -8,13 +8,11 @@ import trio
 from greenroom_storage.blobs import Blobs
 from greenroom_storage.database import Database
 from greenroom_storage.drivers import Transaction
-from greenroom_storage.errors import GreenroomError
-from greenroom_storage.queries import discards, journal, leases, outputs, resources
+from greenroom_storage.queries import discards, journal, leases, occupants, outputs, resources
 from greenroom_storage.records.outputs import slot_of
 from greenroom_storage.records.retention import Discard
 
 from ..diagnostics import logger
-from . import holds
 
 PER_READ = 32
 PINS_PER_SLICE = 256
@@ -24,14 +22,14 @@ async def free_due(database: Database, blobs: Blobs, now: int, retry_ms: int) ->
     while due := await database.read(discards.due, now, PER_READ):
         for discard in due:
             await trio.lowlevel.checkpoint()
-            if await database.write(_free, discard, retry_ms):
-                key = discard.session_id, discard.name
-                try:
-                    await trio.to_thread.run_sync(blobs.delete, key, abandon_on_cancel=True)
-                except GreenroomError as error:
-                    logger.warning("upload not removed", session=key[0], reason=error.message)
-                else:
-                    await database.write(discards.remove, discard.session_id, discard.kind, discard.name)
+            session_id, kind, name = discard.session_id, discard.kind, discard.name
+            try:
+                if await database.write(_free, discard, retry_ms):
+                    await trio.to_thread.run_sync(blobs.delete, (session_id, name), abandon_on_cancel=True)
+                    await database.write(discards.remove, session_id, kind, name)
+            except Exception as error:  # it must not stay at the head of the queue
+                logger.warning("discard put off", session=session_id, kind=kind, reason=repr(error))
+                await database.write(discards.add, session_id, kind, [name], retry_ms)
 
 
 async def _free(tx: Transaction, discard: Discard, retry_ms: int) -> bool:
@@ -42,7 +40,7 @@ async def _free(tx: Transaction, discard: Discard, retry_ms: int) -> bool:
     if await discards.get(tx, session_id, kind, name) != discard:  # done, or begun again
         return False
     protected = locked is not None and locked.head.recovery_block is not None
-    if protected or await holds.is_frozen(tx, session_id) or await leases.cover(tx, session_id):
+    if protected or await occupants.is_frozen(tx, session_id) or await leases.cover(tx, session_id):
         await discards.add(tx, session_id, kind, [name], retry_ms)
         return False
     match kind:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from greenroom_storage.database import save
 from greenroom_storage.drivers import Transaction
 from greenroom_storage.errors import Conflict
-from greenroom_storage.queries import heads, occupants, outputs
+from greenroom_storage.queries import occupants, outputs
 from greenroom_storage.records.retention import Occupant
 from greenroom_storage.records.sessions import Session
 from greenroom_storage.values import now_ms
@@ -40,7 +40,7 @@ async def _place_for(tx: Transaction, workspace_id: str, session: Session) -> Oc
     if holder and not (
         session.parent_id
         and await occupants.includes(tx, workspace_id, session.parent_id)
-        and not (await heads.get(tx, holder.session_id)).frozen
+        and not await occupants.is_frozen(tx, holder.session_id)
     ):
         raise _occupied(workspace_id)
     return Occupant(workspace_id, session.id, holder is None, now_ms())

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from greenroom_storage.database import Database, save
 from greenroom_storage.drivers import Transaction
 from greenroom_storage.errors import NotFound
-from greenroom_storage.queries import leases, outputs, retirements
+from greenroom_storage.queries import leases, occupants, outputs, retirements
 from greenroom_storage.records.sessions import Operation, OperationType, Session
 from greenroom_storage.values import new_id, now_ms
 
@@ -18,7 +18,6 @@ from ..journal import writers
 from ..outputs import grants
 from ..sessions.commands import Transition
 from ..sessions.context import Ask
-from . import holds
 
 CHILDREN_PER_READ = 64
 
@@ -47,7 +46,7 @@ async def _fence(tx: Transaction, session_id: str) -> None:
     retirement = await retirements.get(tx, session_id)
     if retirement is None or retirement.stage != "hidden":
         return
-    if retirement.deleted_at > await retirements.now(tx) or await holds.is_frozen(tx, session_id):
+    if retirement.deleted_at > await retirements.now(tx) or await occupants.is_frozen(tx, session_id):
         return
     head = (await writers.lock_any(tx, session_id)).head
     for publication in await outputs.undelivered_of(tx, session_id):  # a quota bounds them

@@ -115,9 +115,12 @@ class Retention:
                 await trio.lowlevel.checkpoint()
                 try:
                     await work(retirement.session_id)
-                except GreenroomError as error:
-                    if error.message != retirement.failure:
-                        logger.warning("collection put off", session=retirement.session_id, code=error.code)
-                        await self._database.write(
-                            retirements.note_failure, [retirement.session_id], error.message
+                except Exception as error:
+                    named = isinstance(error, GreenroomError)
+                    failure = str(error) if named else "The server hit a fault. Its log has the traceback."
+                    if failure != retirement.failure:
+                        session_id = retirement.session_id
+                        logger.warning(
+                            "collection put off", session=session_id, reason=failure, exc_info=not named
                         )
+                        await self._database.write(retirements.note_failure, [session_id], failure)

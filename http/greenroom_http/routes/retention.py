@@ -1,7 +1,5 @@
 """What keeps deleted Sessions from being collected, and releasing exclusive Workspaces."""
 
-from msgspec.structs import asdict
-
 from greenroom_actors.usecases.releases import Holding
 from greenroom_actors.usecases.retirements import RetirementView
 
@@ -31,7 +29,8 @@ def _retirement(view: RetirementView) -> wire.Retirement:
 
 
 def _holding(holding: Holding) -> wire.Holding:
-    return wire.Holding(**asdict(holding) | {"since": holding.since and holding.since // 1000})
+    since = holding.since and holding.since // 1000
+    return wire.Holding(holding.workspace_id, holding.exclusive, holding.session_id, since, holding.frozen)
 
 
 @admin("GET", "", "admin")

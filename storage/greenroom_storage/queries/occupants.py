@@ -23,6 +23,10 @@ async def includes(tx: Transaction, workspace_id: str, session_id: str) -> bool:
     return bool(await tx.fetch(sql, workspace_id, session_id))
 
 
+async def is_frozen(tx: Transaction, session_id: str) -> bool:
+    return bool(await tx.fetch("SELECT 1 FROM heads WHERE session_id = $1 AND frozen", session_id))
+
+
 async def page(tx: Transaction, workspace_id: str, after: str, limit: int) -> list[Occupant]:
     sql = f"{OCCUPANTS.select} WHERE workspace_id = $1 AND session_id > $2 ORDER BY session_id LIMIT $3"
     return OCCUPANTS.decode(await tx.fetch(sql, workspace_id, after, limit))

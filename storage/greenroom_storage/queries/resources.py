@@ -1,11 +1,8 @@
 """Resources and their references."""
 
-from collections.abc import Sequence
-
 from ..drivers import Transaction
 from ..records.resources import OwnerKind, Resource
 from ..schema.resources import REFERENCES, RESOURCES
-from ..table import Row
 from . import discards
 from .lookup import look_up
 
@@ -19,33 +16,19 @@ async def by_ids(
     return {found.id: found for found in RESOURCES.decode(rows)}
 
 
-async def release(tx: Transaction, session_id: str, owner_kind: OwnerKind, owner_keys: list[str]) -> None:
-    """Drop these owners' references. A collector frees the resources that only they kept."""
-    for owner_key in owner_keys:
-        rows = await tx.fetch(
-            "DELETE FROM resource_references WHERE session_id = $1 AND owner_kind = $2 AND owner_key = $3"
-            " RETURNING resource_id",
-            session_id,
-            owner_kind,
-            owner_key,
-        )
-        await _discard(tx, session_id, rows)
-
-
 async def release_slice(
     tx: Transaction, session_id: str, owner_kind: OwnerKind, limit: int, owner_key: str | None = None
 ) -> bool:
-    """As `release`, for some references of one kind or one owner. False if none were left."""
+    """Drop some references of one kind or one owner, for a collector to free what only they kept.
+
+    False if none were left.
+    """
     owner, keys = ("", []) if owner_key is None else (" AND owner_key = $4", [owner_key])
     sql = REFERENCES.delete_some(f"owner_kind = $3{owner}", returning="resource_id")
     rows = await tx.fetch(sql, session_id, limit, owner_kind, *keys)
-    await _discard(tx, session_id, rows)
+    if rows:
+        await discards.add(tx, session_id, "resource", {row[0] for row in rows})
     return bool(rows)
-
-
-async def _discard(tx: Transaction, session_id: str, released: Sequence[Row]) -> None:
-    if released:
-        await discards.add(tx, session_id, "resource", {row[0] for row in released})
 
 
 async def delete_unreferenced(tx: Transaction, session_id: str, resource_id: str) -> None:
