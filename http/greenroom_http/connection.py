@@ -82,9 +82,7 @@ class _Protocol(H11Protocol):
         """Where Hypercorn would switch to HTTP/2."""
 
     async def _create_stream(self, request: h11.Request) -> None:
-        # We offer no extension and no subprotocol, and Hypercorn fails on ones that are not ASCII.
-        unwanted = (b"sec-websocket-extensions", b"sec-websocket-protocol")
-        kept = [header for header in request.headers if header[0] not in unwanted]
+        kept = [header for header in request.headers if header[0] != b"sec-websocket-extensions"]
         if len(kept) < len(request.headers):
             request = h11.Request(
                 method=request.method, target=request.target, headers=kept, http_version=request.http_version
@@ -94,6 +92,8 @@ class _Protocol(H11Protocol):
             self.stream.buffer = _Messages(self.config.websocket_max_message_size)
 
     async def stream_send(self, event: StreamEvent) -> None:
+        if isinstance(event, Response) and event.status_code == 500:
+            await trio.lowlevel.checkpoint_if_cancelled()  # Hypercorn would call a dropped request our fault
         # Hypercorn closes after answering an unfinished request. Unless told, a client would send the next.
         if isinstance(event, Response) and self.connection.their_state is h11.SEND_BODY:
             event = dataclasses.replace(event, headers=[*event.headers, (b"connection", b"close")])
@@ -121,6 +121,9 @@ class _Protocol(H11Protocol):
         except _Unwanted as unwanted:
             assert isinstance(self.stream, WSStream)
             await self.stream._send_wsproto_event(CloseConnection(*unwanted.args))
+            await self.send(Closed())
+        except UnicodeDecodeError:  # Hypercorn takes a handshake's headers to be ASCII
+            await self._send_error_response(400)
             await self.send(Closed())
 
 

@@ -70,6 +70,7 @@ async def test_a_list_takes_two_statements_at_any_page_size(mock_clock, server, 
     """Authentication adds one for each credential and recheck window, and is remembered meanwhile."""
     member = await server.actor("member", role="operator")
     await add_sessions(server, await conversation(member, 1, workspace=workspace), 120)
+    await server.api.read(paths.SESSIONS)  # the grant made the node forget the administrator's key
 
     for (api, budget), limit in itertools.product([(member, 2), (server.api, 1)], [1, 20, 100]):
         for request in (
@@ -106,7 +107,8 @@ async def reads_of(server, member, session, monkeypatch):
     guest = await server.client(
         ok(await member.post("/v1/auth/tokens", json={"session_id": session}))["secret"]
     )
-    await guest.read(session)
+    for api in guest, member, server.api:  # so that their credentials are remembered
+        await api.read(session)
     for name, api, path, params in [
         ("list", member, paths.SESSIONS, {}),
         ("tenant's list", server.api, paths.SESSIONS, {}),

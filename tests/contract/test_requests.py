@@ -14,8 +14,6 @@ from tests.support.socket import open_socket
 
 from .support import advance, execute, one_database, quiet, read_raw, send_raw
 
-pytestmark = one_database
-
 MAX_BODY = Limits.body_bytes
 JSON = {"Content-Type": "application/json"}
 CREATE = {"json": {"agentId": "echo", "idempotencyKey": "k"}, "url": f"{SHELL}/sessions/create"}
@@ -56,6 +54,7 @@ async def test_another_web_page_cannot_drive_the_server(server):
         ok(await api.post(**CREATE, headers={"Host": f"{name}:{port}", "Origin": f"http://{name}:{port}"}))
 
 
+@one_database
 async def test_an_allowed_origin_gets_cors_without_cookies(serve):
     async with serve(allowed_origins=["https://Team.test:443/"]) as server:
         browser, asking = await server.client(None), {"Access-Control-Request-Method": "PATCH"}
@@ -77,6 +76,7 @@ async def test_an_allowed_origin_gets_cors_without_cookies(serve):
             assert refusal(response) == (403, "origin_not_allowed")
 
 
+@one_database
 async def test_public_url_sets_the_host_the_origin_the_prefix_and_links(serve):
     async with serve(public_url=f"{TEAM}/rooms/") as server:
         api, proxied = server.api, {"Host": "team.test", "Origin": TEAM}
@@ -94,6 +94,7 @@ async def test_public_url_sets_the_host_the_origin_the_prefix_and_links(serve):
             assert (await socket.call("sessions/get", sessionId=session))["sessionId"] == session
 
 
+@one_database
 async def test_a_signature_matches_the_published_example(database_url):
     example = {"method": "POST", "path": SESSIONS, "query": "", "tenant": "t1", "actor": "alice"}
     body = b'{"agent_id":"qwen-code"}'
@@ -102,6 +103,7 @@ async def test_a_signature_matches_the_published_example(database_url):
     ) == ("v1=c7d4428fc96a9875173cd1562696cd8c14654ca8aed76f92ae756454f32932c5")
 
 
+@one_database
 async def test_a_signed_request_acts_as_its_actor(serve):
     async with serve(auth={"signing_key": SIGNING_KEY}) as server:
         broker, body = await server.client(None), b'{"agent_id":"echo"}'
@@ -120,6 +122,7 @@ async def test_a_signed_request_acts_as_its_actor(serve):
         assert refusal(response) == (401, "authentication_required")
 
 
+@one_database
 async def test_a_signed_request_is_checked_in_the_published_order(serve):
     def without(name):
         return {key: value for key, value in signed().items() if key != name}
@@ -148,6 +151,7 @@ async def test_a_signed_request_is_checked_in_the_published_order(serve):
             assert refusal(await broker.post(SESSIONS, content=body, headers=headers)) == expected, headers
 
 
+@one_database
 async def test_a_body_that_is_not_the_right_json_is_400(api):
     for body in (
         b"",
@@ -170,6 +174,7 @@ async def test_a_body_that_is_not_the_right_json_is_400(api):
 
 
 @pytest.mark.parametrize("chunked", [False, True])
+@one_database
 async def test_a_body_over_the_limit_is_413_however_it_is_sent(mock_clock, api, chunked):
     async def pieces(body):
         for start in range(0, len(body), 2**18):
@@ -185,6 +190,7 @@ async def test_a_body_over_the_limit_is_413_however_it_is_sent(mock_clock, api, 
     assert refusal(await post("/v1/auth/sign-in", 4097)) == (413, "payload_too_large")
 
 
+@one_database
 async def test_a_client_that_goes_silent_is_let_go(mock_clock, server):
     headers = JSON | {"Content-Length": 9}
     async with await send_raw(server, f"POST {SHELL}/sessions/query HTTP/1.1", headers, b"{") as raw:
@@ -196,6 +202,7 @@ async def test_a_client_that_goes_silent_is_let_go(mock_clock, server):
         assert await read_raw(raw) == b""
 
 
+@one_database
 async def test_an_odd_request_is_refused_and_harms_nobody(server):
     close = {"Connection": "close"}
     for line, headers, status in [
@@ -218,12 +225,14 @@ async def test_an_odd_request_is_refused_and_harms_nobody(server):
     ok(await server.api.get("/readyz"))
 
 
+@one_database
 async def test_an_unknown_route_or_method_is_a_named_error(api):
     assert refusal(await api.get("/v1/nothing")) == (404, "not_found")
     response = await api.put(SESSIONS)
     assert (refusal(response), response.headers["Allow"]) == ((405, "method_not_allowed"), "GET, HEAD, POST")
 
 
+@one_database
 async def test_a_valid_request_id_is_echoed_and_the_bodys_wins(api):
     async def answered(header, **body):
         response = await api.post(
@@ -239,6 +248,7 @@ async def test_a_valid_request_id_is_echoed_and_the_bodys_wins(api):
         assert uuid.UUID(await answered(bad))
 
 
+@one_database
 async def test_a_fault_is_a_500_that_reveals_only_its_request_id(server, faults):
     await execute(server, "ALTER TABLE grants RENAME TO away")
     response = await server.api.get(SESSIONS)
@@ -247,6 +257,7 @@ async def test_a_fault_is_a_500_that_reveals_only_its_request_id(server, faults)
     assert response.headers["X-Request-Id"] in faults.pop().getMessage()
 
 
+@one_database
 async def test_status_and_metrics_count_what_the_node_does(api):
     async with api.follow(await api.create()) as stream:
         await stream.until("session.created")
@@ -255,6 +266,7 @@ async def test_status_and_metrics_count_what_the_node_does(api):
     assert f'greenroom_requests_total{{method="POST",route="{SESSIONS}",status="202"}} 1.0' in metrics
 
 
+@one_database
 async def test_an_answer_that_comes_before_the_body_says_that_the_connection_ends(server):
     headers = JSON | {"Content-Length": 2, "Authorization": None}
     async with await send_raw(server, f"POST {SHELL}/sessions/query HTTP/1.1", headers) as raw:
@@ -262,6 +274,7 @@ async def test_an_answer_that_comes_before_the_body_says_that_the_connection_end
     assert answer.startswith(b"HTTP/1.1 401") and b"connection: close" in answer.lower()
 
 
+@one_database
 async def test_pipelined_requests_are_answered_in_order(server):
     host = f"Host: {server.url.removeprefix('http://')}"
     more = (

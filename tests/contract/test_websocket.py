@@ -82,7 +82,6 @@ async def test_a_header_signs_in_too_and_a_proxys_own_is_ignored(api):
     assert await rejection(api.url, {"Authorization": "Bearer wrong"}) == (401, "invalid_credential")
 
 
-@one_database
 async def test_nothing_is_served_before_signing_in(mock_clock, api):
     create = {"type": "request", "id": 1, "method": "sessions/create", "params": {"agentId": "echo"}}
     padded = json.dumps({"type": "auth", "token": api.key}).ljust(websocket.MAX_AUTH + 1)
@@ -97,7 +96,6 @@ async def test_nothing_is_served_before_signing_in(mock_clock, api):
     assert await api.pages(SESSIONS) == []
 
 
-@one_database
 async def test_only_our_own_pages_and_allowed_origins_may_connect(serve):
     async with serve(allowed_origins=["https://team.test"]) as server:
         for origin in ("https://other.test", "null", "http://team.test"):
