@@ -16,7 +16,7 @@ from tests.support.postgres import free_port
 
 from .deltas import plan
 from .load import Connection, Stopwatch, Viewer, timed
-from .streaming import one_burst, one_replay
+from .streaming import delivery_rate, one_burst, one_replay
 from .targets import OUTSIDER, running
 
 
@@ -67,7 +67,12 @@ async def agents(bench):
     for name, target.agent in ("asyncio", "on_asyncio"), ("ACP", "acp"), ("built-in", "loop"):
         await one_burst(target, 2)
         for count in _sizes(bench, 10_000):
-            session, figures[f"{count:,} deltas, {name} agent, a second"] = await one_burst(target, count)
+            session, viewer = await target.watched(count)
+            if name == "ACP":  # a Session's first Turn waits for a process
+                await target.start(session, plan(0))
+                await target.wait_idle(session)
+            rate = await delivery_rate(viewer, target.start(session, plan(count)))
+            figures[f"{count:,} deltas, {name} agent, a second"] = rate
             await target.wait_idle(session)
     return figures
 

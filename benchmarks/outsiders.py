@@ -5,9 +5,12 @@ import json
 import os
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote
 from urllib.request import ProxyHandler, Request, build_opener
 
 from .deltas import produce
+
+_DIRECT = build_opener(ProxyHandler({}))
 
 
 def _flood(prompt, output, template):
@@ -60,15 +63,28 @@ def model(port):
     ThreadingHTTPServer(("127.0.0.1", int(port)), Handler).serve_forever()
 
 
-def drain(url, key):
-    """Download `url` again and again, with what is left of the cores."""
+def _get(url, key):
+    return _DIRECT.open(Request(url, headers={"Authorization": f"Bearer {key}"}))
+
+
+def download(url, key):
+    """Download again and again, with what is left of the cores."""
     os.nice(10)
-    opener, buffer = build_opener(ProxyHandler({})), bytearray(2**20)
+    buffer = bytearray(2**20)
     while True:
-        with opener.open(Request(url, headers={"Authorization": f"Bearer {key}"})) as response:
+        with _get(url, key) as response:
             while response.readinto(buffer):
                 pass
 
 
+def export(url, key):
+    """Likewise for all pages of a list."""
+    os.nice(10)
+    cursor = None
+    while True:
+        with _get(f"{url}?cursor={quote(cursor)}" if cursor else url, key) as response:
+            cursor = json.load(response).get("next_cursor")
+
+
 if __name__ == "__main__":
-    {"acp": acp, "model": model, "drain": drain}[sys.argv[1]](*sys.argv[2:])
+    globals()[sys.argv[1]](*sys.argv[2:])

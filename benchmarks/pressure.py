@@ -54,9 +54,9 @@ async def loaded(bench):
     sessions, viewers = zip(*[await target.watched(count) for _ in range(bench.size(200))], strict=True)
     drains = [
         bench.stack.enter_context(
-            running([*OUTSIDER, "drain", target.server.url + path, target.server.key], folder)
+            running([*OUTSIDER, name, target.server.url + path, target.server.key], folder)
         )
-        for path in (artifact, f"{SESSIONS}/{long_one}/export")
+        for name, path in (("download", artifact), ("export", f"{SESSIONS}/{long_one}/export"))
     ]
     await start_paced(bench, target, sessions, count)
     with Stopwatch():

@@ -7,7 +7,7 @@ from .peers import Peer
 from .targets import Greenroom
 
 PANEL_WIDTH, BAR_PITCH, COLUMNS = 430, 19, 2
-LABEL_WIDTH, BAR_WIDTH = 150, 205
+LABEL_WIDTH, BAR_WIDTH = 165, 190
 
 
 def number(value):

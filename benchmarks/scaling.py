@@ -70,10 +70,6 @@ async def large(bench):
 async def _whole_history(target, session):
     yield "first prompt after a start", await timed(target.start(session, plan(1)))
     await target.wait_idle(session)
-    yield (
-        "export over HTTP",
-        await timed((await target.connect()).request("GET", f"{SESSIONS}/{session}/export")),
-    )
     yield "`greenroom export`", await timed(target.cli("export", session))
     yield "`greenroom inventory`", await timed(target.cli("inventory"))
     with Stopwatch() as watch:
