@@ -22,7 +22,7 @@ route = Router("node")
 ROUTERS = [route]
 
 
-@route("GET", "/v1/admin/inventory", "admin", produces=(MEDIA_TYPE,))
+@route("GET", "/v1/admin/inventory", "admin", result=InventoryReport, produces=(MEDIA_TYPE,))
 async def inventory(
     call: Call, session_id: Id | None = None, stream: bool = False
 ) -> InventoryReport | Response:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ...drivers import Transaction
 from ...schema import TABLES
 from ...table import Row, Table
-from .rules import INTACT, Rule, of, rules_for, session_column
+from .rules import INTACT, STREAM, Rule, of, rules_for, session_column
 
 MAX_ROWS = 1000
 MAX_BYTES = 2 * 2**20
@@ -21,14 +21,10 @@ _SCOPE = ["s.tenant", "s.workspace_id"]
 _BESIDE = {
     "events": ["h.covered_sequence", "h.projection_version"],
     "publications": _SCOPE,
-    "journal": [*_SCOPE, *(of("page_digests", "o.digest", f"o.revision = t.revision - {n}") for n in (1, 0))],
+    "journal": [*_SCOPE, *(of("page_digests", "o.digest", revision=f"t.revision - {n}") for n in (1, 0))],
     "snapshots": _SCOPE,
     "segments": [
-        of(
-            "artifacts",
-            f"o.{column}",
-            "o.publication_id = t.publication_id AND o.stream = t.stream AND o.segment_count = t.ordinal + 1",
-        )
+        of("artifacts", f"o.{column}", "o.segment_count = t.ordinal + 1", **STREAM)
         for column in ("id", "digest")
     ],
 }

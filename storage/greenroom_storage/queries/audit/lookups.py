@@ -8,6 +8,7 @@ from ...records.resources import OwnerKind
 from ...schema.items import CHUNKS, ITEMS
 from ...table import Row
 from . import standing
+from .rules import rows
 
 Place = tuple[str, int]
 """A Session's id and a sequence."""
@@ -39,10 +40,10 @@ async def item_stands(tx: Transaction, session_id: str, item_id: str, revision: 
 
 async def owned(tx: Transaction, kind: OwnerKind, owners: list[tuple[str, str]]) -> list[set[Row]]:
     """For each Session and owner key: the id, kind, size and digest of its resources."""
+    references = rows("resource_references", session_id="$1", owner_kind="$2", owner_key="$3")
     sql = (
-        "SELECT r.id, r.kind, r.size, r.digest FROM resource_references x"
-        " JOIN resources r ON r.session_id = x.session_id AND r.id = x.resource_id"
-        " WHERE x.session_id = $1 AND x.owner_kind = $2 AND x.owner_key = $3"
+        f"SELECT r.id, r.kind, r.size, r.digest FROM (SELECT o.resource_id {references}) AS x"
+        " JOIN resources r ON r.session_id = $1 AND r.id = x.resource_id"
     )
     return [set(await tx.fetch(sql, session_id, kind, key)) for session_id, key in owners]
 

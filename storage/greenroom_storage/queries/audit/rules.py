@@ -32,41 +32,55 @@ def session_column(table: Table[Any]) -> str | None:
     return "id" if table.name == "sessions" else "session_id" if "session_id" in table.fields else None
 
 
-def of(table: str, value: str, condition: str = "TRUE") -> str:
-    """A value from the same Session's rows `o` of a table. PostgreSQL might hash all of it for an EXISTS."""
-    return f"(SELECT {value} FROM {table} o WHERE o.session_id = s.id AND {condition} LIMIT 1)"
+def rows(table: str, also: str = "", session_id: str = "s.id", **key: str) -> str:
+    """`FROM` the rows `o` of one Session, by `key`, which is the start of an index.
+
+    Where most Sessions are short, PostgreSQL would take any index on the Session and read all of a long one.
+    Asking for the order of the key's last column, as a range, leaves it one choice.
+    """
+    conditions = [f"o.{column} = {value}" for column, value in {"session_id": session_id, **key}.items()]
+    order = ""
+    if key:
+        column, value = [*key.items()][-1]
+        conditions[-1], order = f"o.{column} BETWEEN {value} AND {value}", f" ORDER BY o.{column}"
+    return f"FROM {table} o WHERE {' AND '.join(filter(None, [*conditions, also]))}{order}"
 
 
-def _no(table: str, condition: str = "TRUE") -> str:
-    return f"{of(table, '1', condition)} IS NULL"
+def of(table: str, value: str, also: str = "", **key: str) -> str:
+    """A value from one of those. For an EXISTS, PostgreSQL might hash the whole table."""
+    return f"(SELECT {value} {rows(table, also, **key)} LIMIT 1)"
+
+
+def _no(table: str, also: str = "", **key: str) -> str:
+    return f"{of(table, '1', also, **key)} IS NULL"
 
 
 def _last(table: str, column: str) -> str:
-    return f"COALESCE({of(table, f'o.{column}', f'TRUE ORDER BY o.{column} DESC')}, 0)"
+    return f"COALESCE((SELECT o.{column} {rows(table)} ORDER BY o.{column} DESC LIMIT 1), 0)"
 
 
-def _sum(table: str, value: str, condition: str = "TRUE") -> str:
-    return of(table, f"COALESCE(SUM({value}), 0)", condition)
+def _sum(table: str, value: str, also: str = "", **key: str) -> str:
+    return f"(SELECT COALESCE(SUM(n), 0) FROM (SELECT {value} AS n {rows(table, also, **key)}) AS summed)"
 
 
 def _undiscarded(kind: str, name: str) -> str:
-    return _no("discards", f"o.kind = '{kind}' AND o.name = {name}")
+    return _no("discards", kind=repr(kind), name=name)
 
 
 def _refers(column: str, table: str, to: str = "id", when: str = "TRUE") -> Rule:
     return Rule(
         "foreign_reference",
         f"Its {column} names none of this Session's {table}.",
-        f"t.{column} IS NOT NULL AND {when} AND {_no(table, f'o.{to} = t.{column}')}",
+        f"t.{column} IS NOT NULL AND {when} AND {_no(table, **{to: f't.{column}'})}",
     )
 
 
 def _holds(owner_kind: str, when: str = "TRUE") -> Rule:
-    reference = f"o.owner_kind = '{owner_kind}' AND o.owner_key = t.id AND o.resource_id = t.resource_id"
+    missing = _no("resource_references", _SAME_RESOURCE, owner_kind=repr(owner_kind), owner_key="t.id")
     return Rule(
         "missing_reference",
         "It has no reference to its resource, which may therefore be collected.",
-        f"t.resource_id IS NOT NULL AND {when} AND {_no('resource_references', reference)}",
+        f"t.resource_id IS NOT NULL AND {when} AND {missing}",
     )
 
 
@@ -85,14 +99,20 @@ def _same_tenant(column: str) -> Rule:
 
 
 _PROJECTED = "h.covered_sequence > 0"  # or a rebuild is clearing the projection
-_KIND = of("resources", "o.kind", "o.id = t.resource_id")
+_SAME_RESOURCE = "o.resource_id = t.resource_id"
+_KIND = of("resources", "o.kind", id="t.resource_id")
 _REVISION = (
     "CASE WHEN LENGTH(t.owner_key) BETWEEN 1 AND 18 AND LTRIM(t.owner_key, '0123456789') = ''"
     " THEN CAST(t.owner_key AS BIGINT) END"
 )
-_COMMIT = "o.revision = t.revision AND o.last_sequence = t.committed_sequence"
-_COMMIT += " AND COALESCE(o.commit_digest, '') = COALESCE(t.last_commit_digest, '')"
-_STREAM = "o.publication_id = t.publication_id AND o.stream = t.stream"
+_NO_COMMIT = _no(
+    "journal",
+    "o.last_sequence = t.committed_sequence"
+    " AND COALESCE(o.commit_digest, '') = COALESCE(t.last_commit_digest, '')",
+    revision="t.revision",
+)
+STREAM = {"publication_id": "t.publication_id", "stream": "t.stream"}
+_IN_ARTIFACT = "o.ordinal < t.segment_count"
 _OPEN = "o.state = 'open'"
 _TENANT = "FROM output_usage o WHERE o.tenant = t.tenant AND o.session_id <> ''"
 
@@ -138,7 +158,7 @@ _RULES: dict[str, list[Rule]] = {
         Rule(
             "log_gap",
             "The events just before this row are missing.",
-            f"t.first_sequence > 1 AND {_no('events', 'o.last_sequence = t.first_sequence - 1')}",
+            f"t.first_sequence > 1 AND {_no('events', last_sequence='t.first_sequence - 1')}",
         )
     ],
     "turns": [
@@ -166,8 +186,8 @@ _RULES: dict[str, list[Rule]] = {
             "No Item is made of it.",
             _no(
                 "items",
-                "o.id = t.item_id AND o.parts IS NULL AND o.resource_id IS NULL"
-                " AND o.last_sequence >= t.last_sequence",
+                "o.parts IS NULL AND o.resource_id IS NULL AND o.last_sequence >= t.last_sequence",
+                id="t.item_id",
             ),
         )
     ],
@@ -175,7 +195,7 @@ _RULES: dict[str, list[Rule]] = {
         Rule(
             "orphan",
             "Nothing refers to it, and it is not waiting to be collected.",
-            f"{_no('resource_references', 'o.resource_id = t.id')} AND {_undiscarded('resource', 't.id')}",
+            f"{_no('resource_references', resource_id='t.id')} AND {_undiscarded('resource', 't.id')}",
         )
     ],
     "resource_references": [
@@ -188,26 +208,26 @@ _RULES: dict[str, list[Rule]] = {
             )
             for owner, kinds in KINDS.items()
         ),
-        _owner("message", _no("items", "o.id = t.owner_key AND o.resource_id = t.resource_id")),
-        _owner("action", _no("actions", "o.id = t.owner_key AND o.resource_id = t.resource_id")),
-        _owner("journal", _no("journal", f"o.revision = {_REVISION} AND LENGTH(o.resources) > 2")),
+        _owner("message", _no("items", _SAME_RESOURCE, id="t.owner_key")),
+        _owner("action", _no("actions", _SAME_RESOURCE, id="t.owner_key")),
+        _owner("journal", _no("journal", "LENGTH(o.resources) > 2", revision=_REVISION)),
         _owner(
             "native_snapshot",
-            f"{_no('snapshots', 'o.id = t.owner_key')} AND {_undiscarded('snapshot', 't.owner_key')}",
+            f"{_no('snapshots', id='t.owner_key')} AND {_undiscarded('snapshot', 't.owner_key')}",
         ),
         # A call's input is stored with its intent, before it has a publication.
         _owner(
             "capture",
-            _no("publications", "o.id = t.owner_key")
+            _no("publications", id="t.owner_key")
             + " AND "
-            + _no("journal", "o.operation = 'recordToolIntent' AND o.command_id = t.owner_key"),
+            + _no("journal", operation="'recordToolIntent'", command_id="t.owner_key"),
         ),
     ],
     "journal_heads": [
         Rule(
             "journal_gap",
             "The journal does not end with the commit that its head names.",
-            f"t.revision <> {_last('journal', 'revision')} OR (t.revision > 0 AND {_no('journal', _COMMIT)})",
+            f"t.revision <> {_last('journal', 'revision')} OR (t.revision > 0 AND {_NO_COMMIT})",
         ),
         _refers("checkpoint_id", "resources"),
     ],
@@ -216,7 +236,7 @@ _RULES: dict[str, list[Rule]] = {
         Rule(
             "journal_gap",
             "The revision before it is missing.",
-            f"t.revision <> 1 AND {_no('journal', 'o.revision = t.revision - 1')}",
+            f"t.revision <> 1 AND {_no('journal', revision='t.revision - 1')}",
         ),
         Rule(
             "journal_chain",
@@ -225,7 +245,7 @@ _RULES: dict[str, list[Rule]] = {
                 "journal",
                 "COALESCE(o.commit_digest, '') <> COALESCE(t.previous_commit_digest, '')"
                 " OR o.last_sequence + 1 <> t.first_sequence",
-                "o.revision = t.revision - 1",
+                revision="t.revision - 1",
             ),
         ),
     ],
@@ -233,14 +253,13 @@ _RULES: dict[str, list[Rule]] = {
         Rule(
             "snapshot_mismatch",
             "The journal lacks the commit or the page that it ends with.",
-            f"{_no('journal', _COMMIT)} OR "
-            + _no("page_digests", "o.revision = t.revision AND o.digest = t.last_page_digest"),
+            f"{_NO_COMMIT} OR " + _no("page_digests", "o.digest = t.last_page_digest", revision="t.revision"),
         ),
         Rule(
             "snapshot_mismatch",
             "It does not pin its manifest and as many resources as that says.",
             "t.resource_count + 1 <> "
-            + _sum("resource_references", "1", "o.owner_kind = 'native_snapshot' AND o.owner_key = t.id"),
+            + _sum("resource_references", "1", owner_kind="'native_snapshot'", owner_key="t.id"),
         ),
     ],
     "page_digests": [
@@ -248,20 +267,20 @@ _RULES: dict[str, list[Rule]] = {
         Rule(
             "snapshot_mismatch",
             "The page before it is missing.",
-            f"t.revision <> 1 AND {_no('page_digests', 'o.revision = t.revision - 1')}",
+            f"t.revision <> 1 AND {_no('page_digests', revision='t.revision - 1')}",
         ),
     ],
     "publications": [
         Rule(
             "length_mismatch",
             "Its segments do not add up to what it has used.",
-            f"t.used_bytes <> {_sum('segments', 'o.size', 'o.publication_id = t.id')}",
+            f"t.used_bytes <> {_sum('segments', 'o.size', publication_id='t.id')}",
         ),
         Rule(
             "missing_row",
             "It was delivered, and lacks its tool result or an artifact.",
-            f"t.delivered AND s.status <> 'deleted' AND ({_no('tool_results', 'o.item_id = t.item_id')}"
-            f" OR {_sum('artifacts', '1', 'o.publication_id = t.id')} <> 2)",
+            f"t.delivered AND s.status <> 'deleted' AND ({_no('tool_results', item_id='t.item_id')}"
+            f" OR {_sum('artifacts', '1', publication_id='t.id')} <> 2)",
         ),
     ],
     # A fork has its own copy of the artifacts, and no publications behind them.
@@ -269,7 +288,7 @@ _RULES: dict[str, list[Rule]] = {
         Rule(
             "orphan",
             "It belongs to no publication or artifact.",
-            f"{_no('publications', 'o.id = t.publication_id')} AND {_no('artifacts', _STREAM)}",
+            f"{_no('publications', id='t.publication_id')} AND {_no('artifacts', **STREAM)}",
         )
     ],
     "artifacts": [
@@ -277,11 +296,8 @@ _RULES: dict[str, list[Rule]] = {
         Rule(
             "length_mismatch",
             "Its segments do not add up to it.",
-            of(
-                "segments",
-                "COUNT(*) <> t.segment_count OR COALESCE(SUM(o.size), 0) <> t.size",
-                f"{_STREAM} AND o.ordinal < t.segment_count",
-            ),
+            f"t.segment_count <> {_sum('segments', '1', _IN_ARTIFACT, **STREAM)}"
+            f" OR t.size <> {_sum('segments', 'o.size', _IN_ARTIFACT, **STREAM)}",
         ),
     ],
     "tool_results": [_refers("item_id", "publications", "item_id", when="s.forked_session_id IS NULL")],
