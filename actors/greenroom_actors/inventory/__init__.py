@@ -72,6 +72,18 @@ class Inventory:
                 audit.block("", name, "", error.code, error.message)
         yield audit.report()
 
+    async def strays(self) -> InventoryReport:
+        """Only the blobs and folders that nothing owns."""
+        audit = Audit(self._database, self._blobs, self._turns, None, settled=False)
+        await claim.verify(self._database, self._blobs)
+        for slices in self._ownership(audit).values():
+            async for _ in slices:
+                pass
+        return audit.report()
+
+    def _ownership(self, audit: Audit) -> dict[str, AsyncGenerator[None]]:
+        return {"blobs": check_blob_owners(audit), "folders": check_folder_owners(audit, self._folders)}
+
     async def _passes(self, audit: Audit) -> dict[str, AsyncGenerator[None]]:
         try:
             drift = await self._database.drift() or []
@@ -88,4 +100,4 @@ class Inventory:
         return {
             table.name: _READERS.get(table.name, Reader)(audit, table).slices()
             for table in queries.tables(one_session=audit.session_id is not None)
-        } | {"blobs": check_blob_owners(audit), "folders": check_folder_owners(audit, self._folders)}
+        } | self._ownership(audit)

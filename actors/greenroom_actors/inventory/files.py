@@ -66,7 +66,7 @@ async def check_blob_owners(audit: Audit) -> AsyncGenerator[None]:
             audit.checked["blobs"] += len(keys)
             for key in await audit.read(lookups.ownerless_blobs, keys):
                 if await audit.work(audit.blobs.get, key) is not None:  # or it was collected meanwhile
-                    audit.block(key[0], "blobs", key, "orphan", "No segment or upload owns it.")
+                    audit.block(key[0], "blobs", key[1], "orphan", "No segment or upload owns it.")
             yield
         yield
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
 from greenroom_storage.errors import Invalid
 
@@ -41,20 +41,27 @@ def backup(
 
 
 @targeted
-def mark_restored(target: Target, database: DatabaseUrl = None) -> None:
-    """Say that a stopped server's data was put back from a disk snapshot or a physical backup."""
+def mark_restored(
+    target: Target,
+    database: DatabaseUrl = None,
+    blobs: BlobsUrl = None,
+    prune: Annotated[
+        bool,
+        Option(
+            "--prune",
+            help="Delete the blobs and Session folders that are newer than the database. "
+            "Never use it on blobs that the original still serves.",
+        ),
+    ] = False,
+) -> None:
+    """Say that a stopped server's data was put back from another tool's backup."""
     import trio
 
-    from greenroom_storage.database import open_database, open_to_read
-    from greenroom_storage.queries import store
+    from .. import restore
 
-    async def mark(url: str) -> None:
-        async with open_to_read(url):  # a mistyped name must not become a new store
-            pass
-        async with open_database(url) as opened:
-            await opened.write(store.mark_restored)
-
-    trio.run(mark, _settings(target, database, None).database_url)
+    pruned = trio.run(restore.mark_restored, _settings(target, database, blobs), prune)
+    if prune:
+        write(f"Deleted {pruned:,} blobs and folders that the database does not know.\n")
     write("At its next start the store takes a new id, and its unfinished Turns end.\n")
 
 
