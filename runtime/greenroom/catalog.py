@@ -53,6 +53,7 @@ class Offering:
     def _agent(self, name: str, agent: AgentSettings, *, admin_only: bool = False) -> Agent:
         self._check_keys(name, agent)
         builtin = self._builtin(name, agent) if agent.model else None
+        kind: AgentKind
         kind, runner = ("model", _model_runner(builtin)) if builtin else self._runner(name, agent)
         policy = ProcessPolicy(
             agent.sandbox,

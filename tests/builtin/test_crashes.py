@@ -66,6 +66,9 @@ def restarted(folder, database, model):
     return running_node(folder, database, agents={"local": {"model": "m", "base_url": model.url}})
 
 
+@pytest.mark.parametrize(
+    "database_url", ["sqlite", pytest.param("postgres", marks=pytest.mark.soak)], indirect=True
+)
 async def test_a_kill_at_every_journal_step_runs_no_command_twice(tmp_path, database_url, model):
     model.respond = two_commands
     names = [f"{side} {step}" for step in range(1, len(STEPS) + 1) for side in ("before", "after")]

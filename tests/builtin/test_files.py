@@ -1,12 +1,15 @@
 """The file tools, and what keeps them within the Workspace."""
 
 import os
+import random
+import re
 import stat
 
 import pytest
 import trio
 
 from greenroom import GreenroomError, Turn
+from greenroom_actors.agents import files
 from greenroom_actors.agents.files import Confinement
 from tests.support.api import ok
 from tests.support.model import call
@@ -146,6 +149,18 @@ async def test_a_link_swapped_in_after_the_check_is_not_followed(tmp_path, monke
     assert (tmp_path / "outside/folder/file").read_text() == "secret"
 
 
+@pytest.mark.parametrize("pattern", ["^ab", "b$", "^$", "b+c", "c*"])
+async def test_a_search_finds_the_same_lines_however_it_is_sliced(tmp_path, monkeypatch, pattern):
+    monkeypatch.setattr(files, "SLICE", 24)
+    monkeypatch.setattr(files, "MAX_PATTERN", 8)
+    chance = random.Random(1)
+    lines = ["".join(chance.choices("abc", [9, 3, 1], k=chance.choice([0, 3, 10, 70]))) for _ in range(300)]
+    (tmp_path / "file").write_text("\n".join(lines) + "\n")
+    found = await trio.to_thread.run_sync(Confinement(tmp_path, tmp_path, []).search, pattern, ".", None, 999)
+    expected = [(number, line) for number, line in enumerate(lines, 1) if re.search(pattern, line)]
+    assert [(match.line, match.text) for match in found] == expected
+
+
 async def test_a_pattern_that_would_backtrack_for_ever_is_answered(serve_model, model, tmp_path):
     async with serve_model() as server:
         (tmp_path / "app" / ("a" * 200)).write_text("a" * 100_000 + "!")
@@ -168,7 +183,8 @@ async def test_the_approval_mode_decides_what_is_asked(serve_model, model, tmp_p
     async with serve_model(approval=mode) as server:
         session = await server.api.create("local", "go", workspace="app")
         for name in asked:
-            assert (action := await server.api.pending_action(session))["tool_name"] == name
+            action = await server.api.pending_action(session)
+            assert action["tool_name"] == name
             ok(await server.api.answer(action, "deny"))
         await ending(server.api, session)
     assert sorted(os.listdir(tmp_path / "app"), reverse=True) == sorted(

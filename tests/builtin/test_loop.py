@@ -5,11 +5,13 @@ import json
 import pytest
 
 from greenroom.builtin import loop
+from greenroom.builtin.setup import model_agent
 from greenroom.catalog import Offering
 from greenroom.settings import load_settings
+from greenroom.settings.agents import AgentSettings
 from greenroom_storage.errors import SetupError
 from greenroom_storage.queries import memories
-from tests.support.api import eventually, ok, text_of
+from tests.support.api import SESSIONS, eventually, ok, text_of
 from tests.support.model import BREAK, call, event, refuse, say, think
 
 from .support import answers, notices, prompts, results, shell
@@ -146,9 +148,6 @@ def offered(discover=False, **agents):
 
 
 def test_the_usual_key_goes_unasked_only_where_it_belongs(monkeypatch):
-    from greenroom.builtin.setup import model_agent
-    from greenroom.settings.agents import AgentSettings
-
     def key_for(url=None):
         return model_agent(AgentSettings(model="m", base_url=url)).endpoint.key
 
@@ -225,6 +224,16 @@ async def test_a_context_smaller_than_configured_is_found_out(serve_model, model
         assert (await server.api.turn(session, "next"))[-1]["type"] == "turn.completed"
 
 
+async def test_a_long_prompt_is_cut_only_when_room_is_short(serve_model, model):
+    async with serve_model(context_tokens=4000, tools=["read"]) as server:
+        session = await server.api.create("local")
+        for text in "first", "x" * 4000, "y" * 100, "z" * 20_000, "last":
+            await server.api.turn(session, text)
+    assert prompts(model.requests[2]) == ["first", "x" * 4000, "y" * 100]
+    first, *_, huge, last = prompts(model.requests[-1])
+    assert (first, last) == ("first", "last") and "left out" in huge
+
+
 async def test_a_model_that_never_stops_is_stopped(serve_model, model):
     model.respond = lambda request: [call("search_files", {})]
     async with serve_model(max_rounds=3) as server:
@@ -261,6 +270,17 @@ async def test_odd_text_spoils_neither_this_turn_nor_the_next(serve_model_on_bot
     request = model.requests[-1]
     assert request["messages"][2]["content"] == "😀 \ufffd \ufffd a\u2028b"
     assert results(request)[0].startswith("a\ufffdb\ufffd\ufffd\n")
+
+
+async def test_a_fork_has_the_tool_calls_up_to_its_turn(serve_model_on_both, model):
+    model.replies += [[shell("echo kept")]]
+    async with serve_model_on_both() as server:
+        api, session = server.api, await server.api.create("local")
+        first = await api.turn(session, "one")
+        await api.turn(session, "two")
+        fork = ok(await api.command("POST", f"{SESSIONS}/{session}/fork", {"turn_id": first[-1]["turn_id"]}))
+        await api.turn(fork["id"], "three")
+    assert prompts(model.requests[-1]) == ["one", "three"] and "kept" in results(model.requests[-1])[0]
 
 
 async def test_a_session_that_another_agent_began_keeps_its_messages(serve, model):

@@ -5,7 +5,9 @@ import asyncio
 import pytest
 import trio
 
+from greenroom_actors.agents import commands
 from greenroom_actors.sessions.turn import MAX_RESUMES
+from greenroom_storage.errors import Unavailable
 from greenroom_storage.queries import journal, turns
 from tests.builtin.support import answers, ending, notices
 from tests.support.agents import script, scripted
@@ -158,6 +160,20 @@ async def test_a_turn_that_cannot_be_resumed_safely_is_interrupted(tmp_path, cha
     async with running_node(tmp_path, agents=agents) as server:
         assert (await ending(server.api, session))["data"]["code"] == "turn_interrupted"
         assert await answers(server.api, session) == ["kept"]
+
+
+async def test_an_outage_of_storage_is_ridden_out(tmp_path, monkeypatch):
+    recall, failures = commands.recall, [Unavailable("storage_unavailable", "Not just now.")]
+
+    async def flaky(*arguments):
+        if failures:
+            raise failures.pop()
+        return await recall(*arguments)
+
+    monkeypatch.setattr(commands, "recall", flaky)
+    async with running_node(tmp_path, agents=resumable()) as server:
+        await ending(server.api, session := await server.api.create("it", script(["run", "exit 3"])))
+        assert (await answers(server.api, session), failures) == (["[3]"], [])
 
 
 async def test_an_asyncio_agent_resumes_too(tmp_path):

@@ -151,7 +151,11 @@ class Turn:
         running.require_open()
         root, cwd = running.root, running.cwd
         hidden = await running.state.context.launcher.hidden_from(root, running.agent.processes)
-        return await trio.to_thread.run_sync(lambda: method(Confinement(root, cwd, hidden), *args))
+        return await trio.to_thread.run_sync(
+            lambda: method(Confinement(root, cwd, hidden), *args),
+            abandon_on_cancel=method is not Confinement.write,
+            limiter=running.file_threads,
+        )
 
     async def ask(self, question: str, choices: Sequence[str]) -> str | None:
         """Ask the user to pick one of `choices`. None if they skip the question or it expires."""

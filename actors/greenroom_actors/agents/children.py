@@ -17,9 +17,9 @@ from greenroom_storage.values import MAX_INTEGER, clean_text, new_id, now_ms
 from ..journal import owner
 from ..sessions import commands
 from ..sessions.family import Launch, follow_turn
-from ..sessions.history import History, read_messages
+from ..sessions.history import History, Message, Page, read_messages
 from ..sessions.progress import stable_id
-from ..sessions.tool_calls import ToolCall
+from ..sessions.tool_calls import ToolCall, ToolStatus
 from ..sessions.turn import RunningTurn
 from ..usecases import inputs
 
@@ -55,7 +55,7 @@ async def spawn(turn: RunningTurn, text: str, title: str | None, call_id: str | 
             async with turn.children:
                 return await child.run(text, title)
         except trio.Cancelled:
-            if not turn.leaving:
+            if not turn.progress.leaving:
                 await child.cancel()
                 await turn.report(ToolCall(call_id, status="cancelled"))
             raise
@@ -80,7 +80,7 @@ class _Child:
         await self._parent.report(ToolCall(self._call_id, status="in_progress", child_session_id=self._id))
         turn = await follow_turn(self._context, self._id, self._turn_id, self._has_ended)
         answer = await _insisting(self._read_answer)
-        status = "completed" if turn.status == "completed" else "failed"
+        status: ToolStatus = "completed" if turn.status == "completed" else "failed"
         await self._parent.report(ToolCall(self._call_id, status=status, output=answer))
         return ChildResult(self._id, turn.status, answer, turn.error_code)
 
@@ -144,12 +144,15 @@ class _Child:
         while head.covered_sequence < end:
             await trio.sleep(COVERAGE_INTERVAL)
             head = await database.read(heads.get, self._id)
-        async for message in History(partial(database.snapshot, read_messages, self._id, MAX_INTEGER)):
+        async for message in History(self._read_messages):
             if message.turn_id != self._turn_id:
                 break
             if message.role == "assistant":
                 return message.text
         return ""
+
+    async def _read_messages(self, forward: bool, cursor: str | None) -> Page[Message]:
+        return await self._context.database.snapshot(read_messages, self._id, MAX_INTEGER, forward, cursor)
 
     async def cancel(self) -> None:
         with trio.move_on_after(CANCEL_GRACE, shield=True), suppress(GreenroomError):

@@ -93,7 +93,7 @@ async def _run_anew(
         return await execution.run(place, timeout)
     except trio.Cancelled:
         # The agent may go on, and a call left open would end as completed with its Turn.
-        if execution is None and not turn.leaving:
+        if execution is None and not turn.progress.leaving:
             await turn.report(ToolCall(call.id, status="cancelled"))
         raise
     except Exception as raised:

@@ -25,7 +25,10 @@ from greenroom_storage.values import clean_text
 MAX_FILE = 8 * 2**20
 MAX_PATH = 4096
 MAX_PATTERN = 1000
+MAX_PROGRAM = 5000  # a search step costs at worst this times `SLICE`
+SLICE = 2**18
 MAX_LINE = 400
+MAX_DEPTH = 64
 SEARCH_TIMEOUT = 30.0
 UNSEARCHED = {".git", ".hg", ".venv", "node_modules", "__pycache__", ".mypy_cache", ".ruff_cache"}
 
@@ -92,18 +95,19 @@ class Confinement:
     def _matches(self, stack: ExitStack, regex: Any, path: str, glob: str | None) -> Iterator[Match]:
         deadline = time.monotonic() + SEARCH_TIMEOUT
         for folder, file in self._files(stack, path):
-            trio.from_thread.check_cancelled()
-            if time.monotonic() > deadline:
-                raise TooLarge("search_too_wide", "The search took too long. Give it a narrower path.")
+            _check_time(deadline)
             shown = clean_text(os.path.relpath(file, self._cwd))
             if glob and not _fits(shown, glob):
                 continue
-            with suppress(OSError, Forbidden, Invalid, TooLarge):
-                if regex is None:
-                    self._admit(os.lstat(file.name, dir_fd=folder), shown)
-                    yield Match(shown)
-                elif b"\0" not in (data := self._read(folder, file.name, shown)):
-                    yield from _lines_matching(regex, data, shown, deadline)
+            try:
+                self._admit(os.lstat(file.name, dir_fd=folder), shown)
+                data = self._read(folder, file.name, shown) if regex else b""
+            except (OSError, Forbidden, Invalid, TooLarge):
+                continue
+            if regex is None:
+                yield Match(shown)
+            elif b"\0" not in data:
+                yield from _lines_matching(regex, data, shown, deadline)
 
     def _files(self, stack: ExitStack, path: str) -> Iterator[tuple[int, Path]]:
         *folders, name = self._names(path)
@@ -115,7 +119,7 @@ class Confinement:
             if _identity(os.fstat(folder)) in self._hidden_ids:
                 below.clear()
                 continue
-            below[:] = sorted(set(below) - UNSEARCHED)
+            below[:] = sorted(set(below) - UNSEARCHED) if where.count("/") < MAX_DEPTH else []
             yield from ((folder, top / where / file) for file in sorted(files))
 
     def _names(self, path: str) -> tuple[str, ...]:
@@ -175,22 +179,38 @@ def _compile(pattern: str) -> Any:
     options = re2.Options()
     options.log_errors, options.never_nl, options.never_capture = False, True, True
     try:
-        return re2.compile(f"(?m){clean_text(pattern)}".encode(), options)
+        regex = re2.compile(f"(?m){clean_text(pattern)}".encode(), options)
     except re2.error as error:
         reason = error.args[0].decode(errors="replace")
         raise Invalid("invalid_pattern", f"The pattern is no RE2 regular expression: {reason}.") from None
+    if regex.programsize > MAX_PROGRAM:
+        raise Invalid("invalid_pattern", "The pattern is too complex. Use fewer or shorter repeats.")
+    return regex
 
 
 def _lines_matching(regex: Any, data: bytes, path: str, deadline: float) -> Iterator[Match]:
-    number, end = 0, -1
-    while end + 1 < len(data) and time.monotonic() < deadline and (found := regex.search(data, end + 1)):
-        start = data.rfind(b"\n", 0, found.start()) + 1
-        number += data.count(b"\n", end + 1, start) + 1
-        end = data.find(b"\n", start)
-        end = len(data) if end < 0 else end
+    position, number, counted = 0, 1, 0
+    while position < len(data):
+        _check_time(deadline)
+        stop = min(position + SLICE, len(data))
+        if (found := regex.search(data, position, stop)) is None:
+            if stop == len(data):
+                return
+            # Go on from the line that the slice cut, or with some overlap if that line is all of it.
+            position = data.rfind(b"\n", position, stop) + 1 or stop - MAX_PATTERN
+            continue
+        start, end = data.rfind(b"\n", 0, found.start()) + 1, data.find(b"\n", found.start())
+        number, counted = number + data.count(b"\n", counted, start), start
+        position = (len(data) if end < 0 else end) + 1
         if start < len(data):
-            line = data[start : min(end, start + MAX_LINE)]
+            line = data[start : min(position - 1, start + MAX_LINE)]
             yield Match(path, number, line.decode(errors="replace").rstrip("\r"))
+
+
+def _check_time(deadline: float) -> None:
+    trio.from_thread.check_cancelled()
+    if time.monotonic() > deadline:
+        raise TooLarge("search_too_wide", "The search took too long. Give it a narrower path.")
 
 
 def _fits(path: str, glob: str) -> bool:

@@ -3,7 +3,7 @@
 requested ──> decided | expired | cancelled        once; anything but `decided` is a denial
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import count
 
 import msgspec
@@ -17,7 +17,7 @@ from greenroom_storage.values import digest_of, new_id, now_ms
 
 from ..supervision.signals import Signal
 from .commands import Answer
-from .progress import stable_id
+from .progress import Progress, stable_id
 from .state import SessionState
 from .tool_calls import ToolCall, label, to_json
 
@@ -64,13 +64,10 @@ def refusal_of(action: Action, answer: Answer) -> GreenroomError | None:
 
 
 class Approvals:
-    def __init__(
-        self, state: SessionState, turn_id: str, resumable: bool, leaving: Callable[[], bool]
-    ) -> None:
+    def __init__(self, state: SessionState, turn_id: str, progress: Progress) -> None:
         self._state = state
         self._turn_id = turn_id
-        self._resumable = resumable
-        self._leaving = leaving
+        self._progress = progress
         self._asking = trio.StrictFIFOLock()
         self._decided = Signal()
         self._choice: str | None = None
@@ -96,7 +93,7 @@ class Approvals:
                     while state.action is action:
                         await self._decided.wait()
             finally:
-                if state.action is action and not self._leaving():
+                if state.action is action and not self._progress.leaving:
                     state.close_action("expired" if patience.cancelled_caught else "cancelled")
             await state.log.wait_durable()
             return self._choice
@@ -105,7 +102,7 @@ class Approvals:
         self, call: ToolCall, options: Sequence[Option], shown: bytes
     ) -> tuple[str, Action | None]:
         """The Action's id, and the Action if this call has asked it before, with exactly this input."""
-        if not self._resumable:
+        if not self._progress.resumable:
             return new_id("tool_approval"), None
         state, question = self._state, (self._turn_id, call.id, call.title, options, digest_of(shown))
         for attempt in count():

@@ -45,6 +45,7 @@ class Progress:
         self._state = state
         self._turn_id = turn_id
         self.resumable = resumable
+        self.leaving = False  # the agent is being cancelled, but its Turn is the next owner's to finish
         self.saved: Any = None  # what the agent gave its last checkpoint
         self._occurrences = Counter[str]()
         self._behind: set[str] = set()  # passed before the Turn was resumed
@@ -79,7 +80,7 @@ class Progress:
             yield step_id
         finally:
             self._under_way.remove(step_id)
-            if name is None and self.resumable:
+            if name is None and self.resumable and not self.leaving:
                 self._passed.append(step_id)
 
     def _next_id(self, likeness: str) -> str:

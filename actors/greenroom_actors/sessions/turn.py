@@ -11,7 +11,7 @@ from typing import Any
 
 import trio
 
-from greenroom_storage.errors import Conflict, Exhausted, GreenroomError
+from greenroom_storage.errors import Conflict, Exhausted, GreenroomError, Unavailable
 from greenroom_storage.queries import turns
 from greenroom_storage.records.events import PartType
 from greenroom_storage.records.sessions import EnvironmentState, Turn
@@ -38,6 +38,7 @@ MAX_MESSAGE = 2048
 YIELD_INTERVAL = 0.002
 MAX_RESUMES = 5
 MAX_CHILDREN = 4  # at once
+MAX_FILE_THREADS = 2  # a Turn's own, so that its searches hold up no other
 
 _ENVIRONMENT_EVENTS = {
     "starting": "environment.provisioning",
@@ -68,10 +69,10 @@ class RunningTurn:
         spawned = self.launch is not None and self.launch.child_turn_id == turn.id
         self.parent_turn_id = self.launch.source_turn_id if self.launch and spawned else None
         self.children = trio.Semaphore(MAX_CHILDREN)
+        self.file_threads = trio.CapacityLimiter(MAX_FILE_THREADS)
         self.resumed = progress is not None
         self.progress = progress or Progress(state, turn.id, resumable=agent.resumable)
-        self.leaving = False  # the agent is being cancelled, but its Turn is the next owner's to finish
-        self.approvals = Approvals(state, turn.id, agent.resumable, lambda: self.leaving)
+        self.approvals = Approvals(state, turn.id, self.progress)
         self.history = History(self.read_history)
         self.ended = trio.Event()
         self._log = state.log
@@ -138,7 +139,7 @@ class RunningTurn:
                 self.cancel()
             await trio.sleep_forever()
         finally:
-            self.leaving, self._scope.shield = True, False
+            self.progress.leaving, self._scope.shield = True, False
 
     async def _run_agent(self) -> None:
         await self._log.wait_durable()
@@ -151,13 +152,15 @@ class RunningTurn:
             raise
         except BaseException as error:  # supervisors restart on an Exception; any other would end the node
             await trio.lowlevel.checkpoint_if_cancelled()
+            if self.agent.resumable and isinstance(sole_error(error), Unavailable):
+                raise  # an outage of ours: the actor restarts, and the Turn with it
             self._flush_half()
             self.state.end_turn("failed", self._describe(sole_error(error)))
             return
         self._flush_half()
         if not self._scope.cancelled_caught:
             self.state.end_turn("completed", {"stopReason": label(stop_reason or "end_turn")})
-        elif self.leaving and self._is_running():
+        elif self.progress.leaving and self._is_running():
             self.state.suspend_turn()
         else:
             self.state.interrupt_turn()
@@ -192,7 +195,7 @@ class RunningTurn:
     def suspend(self) -> None:
         """This owner is stopping. A resumable Turn stays unfinished, for the next."""
         if self.agent.resumable and self._is_running() and not self._scope.cancel_called:
-            self.leaving = True
+            self.progress.leaving = True
             self._scope.cancel()
         else:
             self.stop()

@@ -16,6 +16,7 @@ NO_ANSWER = "[This turn was stopped before it was answered.]"
 NO_PROMPT = "[The start of this conversation is left out.]"
 OVERHEAD = 64  # of a message, in bytes
 MIN_RESULT = 500
+PROMPT_SHARE = 4  # when room is short, an earlier prompt gets a quarter of it
 # Dropping more than is needed keeps the start the same for some rounds, so the endpoint's cache holds.
 REFILL = 0.8
 
@@ -41,7 +42,7 @@ class Answer(msgspec.Struct, frozen=True, tag="answer", omit_defaults=True):
     text: str
     calls: list[Call] = []
     reasoning: dict[str, str] = {}  # under the name that the endpoint gave it
-    cut_off: bool = False
+    finish_reason: str = ""
 
 
 class Result(msgspec.Struct, frozen=True, tag="result"):
@@ -76,9 +77,11 @@ class _Exchange:
     """One Turn: its prompt, and the model's rounds."""
 
     def __init__(self, prompt: str) -> None:
-        self.prompt = prompt
-        self.prompt_size = size_of(prompt)
         self.rounds: deque[Round] = deque()
+        self.set_prompt(prompt)
+
+    def set_prompt(self, prompt: str) -> None:
+        self.prompt, self.prompt_size = prompt, size_of(prompt)
 
 
 class Conversation:
@@ -106,8 +109,11 @@ class Conversation:
 
     def fit(self, budget: int) -> None:
         """Drop the oldest rounds, each with its results. This Turn's prompt and last round always stay."""
-        if (size := self.size) <= budget:
+        if self.size <= budget:
             return
+        for exchange in list(self._exchanges)[:-1]:  # one huge paste should not push out all before it
+            exchange.set_prompt(abridge(exchange.prompt, budget // PROMPT_SHARE))
+        size = self.size
         while size > budget * REFILL and (len(self._exchanges) > 1 or len(self._exchanges[0].rounds) > 1):
             oldest = self._exchanges[0]
             size -= oldest.rounds.popleft().size if oldest.rounds else 0
@@ -138,10 +144,8 @@ async def recall(turn: Turn, budget: int) -> list[Entry]:
             entry, turn_id = msgspec.convert(memory.value, Entry), memory.turn_id
         except msgspec.ValidationError:
             break  # another kind of agent had this name then
-        if isinstance(entry, Prompt) and (entries or turn_id != turn.id) and entry.text != turn.text:
-            entry = Prompt(abridge(entry.text, budget // 4))
         entries.append(entry)
-        size += size_of(entry)
+        size += min(size_of(entry), budget // PROMPT_SHARE if isinstance(entry, Prompt) else budget)
         if size > budget and not isinstance(entry, Result):
             break
     if entries and not isinstance(entries[-1], Prompt):
@@ -154,7 +158,7 @@ async def retell(turn: Turn, budget: int) -> list[Entry]:
     entries: list[Entry] = []
     size = 0
     async for message in turn.history.newest_first():
-        text = abridge(message.text, budget // 4)
+        text = abridge(message.text, budget // PROMPT_SHARE)
         entries.append(Prompt(text) if message.role == "user" else Answer(text))
         if (size := size + size_of(text)) > budget:
             break

@@ -92,6 +92,8 @@ class Endpoint:
                 if name != "data" or not (data := data.strip()):
                     continue
                 if data == "[DONE]":
+                    if not (reply.finish_reason or reply.size):
+                        raise Transient("The model's reply was empty.")
                     return
                 if (chunk := _parse(data)).error:
                     raise self._failure(_status_of(chunk.error), data, model)

@@ -26,6 +26,7 @@ FIRST_WAIT = 0.5
 MAX_WAIT = 60.0
 # A token is about three bytes of code or of Chinese. A quarter of the context is left for the answer.
 BYTES_PER_TOKEN = 3 * 0.75
+STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
 
 INSTRUCTIONS = "You are a capable assistant. Be brief and exact."
 WITH_TOOLS = (
@@ -64,7 +65,11 @@ class _Loop:
         self._tools = {t.name: t for t in agent.tools if not (t is Delegate and turn.parent_session_id)}
         parts = [agent.instructions or INSTRUCTIONS, *[WITH_TOOLS] * bool(self._tools)]
         self._system = {"role": "system", "content": "\n\n".join(parts)}
-        self._request = {"model": turn.model, "stream": True, "stream_options": {"include_usage": True}}
+        self._request: dict[str, Any] = {
+            "model": turn.model,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
         if self._tools:  # DashScope makes one call at a time unless told otherwise
             self._request |= {"tools": [*map(declare, self._tools.values())], "parallel_tool_calls": True}
         self._budget = int(agent.context_tokens * BYTES_PER_TOKEN) - size_of([self._system, self._request])
@@ -74,7 +79,7 @@ class _Loop:
         while True:
             if round := self._conversation.last_round:
                 if not round.answer.calls:
-                    return "max_tokens" if round.answer.cut_off else "end_turn"
+                    return STOP_REASONS.get(round.answer.finish_reason, "end_turn")
                 await self._run_tools(round)
             if self._state.rounds >= self._agent.max_rounds:
                 message = f"Stopped after {self._state.rounds} model requests. Send a message to go on."

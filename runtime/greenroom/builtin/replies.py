@@ -60,7 +60,7 @@ class Reply:
     def __init__(self, turn: Turn) -> None:
         self.finish_reason: str | None = None
         self._turn = turn
-        self._size = 0
+        self.size = 0
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reasoning_field = ""
@@ -95,8 +95,8 @@ class Reply:
 
     def _keep(self, pieces: list[str], piece: str) -> None:
         pieces.append(piece)
-        self._size += len(piece)
-        if self._size > MAX_REPLY or len(self._drafts) > MAX_CALLS:
+        self.size += len(piece) or 1
+        if self.size > MAX_REPLY or len(self._drafts) > MAX_CALLS:
             limits = f"{MAX_REPLY:,} characters or {MAX_CALLS} tool calls"
             raise GreenroomError("model_reply_too_large", f"The model's reply went past {limits}.")
 
@@ -116,7 +116,7 @@ class Reply:
             calls[call_id] = Call(call_id, draft.name or "unnamed", "".join(draft.arguments), draft.extra)
         # A model that calls tools goes on from its reasoning, and some endpoints insist on getting it back.
         reasoning = {self._reasoning_field: "".join(self._reasoning)} if calls and self._reasoning else {}
-        answer = Answer("".join(self._text), [*calls.values()], reasoning, self.finish_reason == "length")
+        answer = Answer("".join(self._text), [*calls.values()], reasoning, self.finish_reason or "")
         return msgspec.convert(clean_json(msgspec.to_builtins(answer)), Answer)
 
 

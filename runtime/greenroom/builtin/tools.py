@@ -11,6 +11,7 @@ import trio
 from msgspec import Meta
 
 from greenroom import Diff, GreenroomError, Turn
+from greenroom_storage.errors import Unavailable
 from greenroom_storage.values import clean_text, digest_of
 
 from .conversation import Call, abridge
@@ -225,6 +226,8 @@ async def carry_out(call: Call, offered: dict[str, type[Tool]], use: Use) -> str
     """The result for the model. A mistake of the model's is a result too, so that it can do better."""
     try:
         return abridge(clean_text(await _tool_for(call, offered).run(use)), MAX_RESULT)
+    except Unavailable:
+        raise  # the server's trouble, which says nothing of how the call went
     except GreenroomError as error:
         shown = call.parsed() or call.arguments
         await use.turn.tool_call(call.name, shown, id=use.id, status="failed", output=error.message)
