@@ -179,7 +179,8 @@ async def test_a_deleted_session_answers_only_for_its_operations(server):
     for route in having(*ON_A_RESOURCE, "admin"):
         if takes(route, "session_id"):
             response = await send(api, route, values)
-            expected = 200 if takes(route, "operation_id") else 404
+            of_its_remains = route.path.startswith(("/v1/admin/inventory", "/v1/admin/retirements"))
+            expected = 200 if takes(route, "operation_id") or of_its_remains else 404
             assert response.status_code == expected, name_of(route)
 
 

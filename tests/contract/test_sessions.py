@@ -4,7 +4,7 @@ import time
 import uuid
 
 from greenroom_actors import upkeep
-from greenroom_storage.schema import TABLES
+from tests.retention.support import reaches
 from tests.support.agents import script
 from tests.support.api import SESSIONS, blocks, eventually, ok, refusal
 
@@ -274,10 +274,7 @@ async def test_a_replay_needs_the_role_but_not_the_state(server):
 
 async def test_a_deleted_session_is_collected_after_its_grace_period(mock_clock, server, tmp_path):
     async def rows(session):
-        counts = [
-            f"(SELECT COUNT(*) FROM {t.name} WHERE session_id = $1)" for t in TABLES.values() if t.collected
-        ]
-        return (await execute(server, f"SELECT {' + '.join(counts)}", session))[0][0]
+        return len(await execute(server, "SELECT 1 FROM events WHERE session_id = $1", session))
 
     api = server.api
     due, recent, kept = [await conversation(api, 1, title="private") for _ in range(3)]
@@ -287,12 +284,14 @@ async def test_a_deleted_session_is_collected_after_its_grace_period(mock_clock,
     ok(await transition(api, recent, "delete"))
     await eventually(lambda: server.core.registry.actor_count == 1)
     before = [await rows(session) for session in (recent, kept)]
-    await execute(server, "UPDATE sessions SET deleted_at = deleted_at - 86400000 WHERE id = $1", due)
+    await reaches(server, due, "retired")
+    await execute(
+        server, "UPDATE retirements SET deleted_at = deleted_at - 86400000 WHERE session_id = $1", due
+    )
     await advance(server, mock_clock, upkeep.SWEEP_INTERVAL)
 
-    assert await eventually(lambda: execute(server, "SELECT id, title FROM sessions WHERE collected")) == [
-        (due, None)
-    ]
+    await reaches(server, due, "collected")
+    assert await execute(server, "SELECT id FROM sessions WHERE title IS NULL") == [(due,)]
     assert [await rows(session) for session in (due, recent, kept)] == [0, *before] and not scratch.exists()
     assert ok(await transition(api, due, "delete", "k")) == deletion | {"replayed": True}
 

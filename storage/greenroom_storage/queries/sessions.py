@@ -7,9 +7,8 @@ import msgspec
 
 from ..drivers import Transaction
 from ..records.sessions import Summary
-from ..schema import TABLES
 from ..schema.heads import HEADS
-from ..schema.sessions import LISTED, SESSIONS, TURNS, UNCOLLECTED
+from ..schema.sessions import LISTED, SESSIONS, TURNS
 from ..table import Row
 
 ArchiveState = Literal["all", "unarchived", "archived"]
@@ -92,30 +91,3 @@ async def page(tx: Transaction, actor: str, listing: Listing) -> list[Summary]:
     newest = f"(SELECT * FROM ({merged}) AS merged {_NEWEST_FIRST} LIMIT $5)"
     sql = _SUMMARIES.format(sessions=newest) + " ORDER BY s.created_at DESC, s.id DESC"
     return _decode(await tx.fetch(sql, *args))
-
-
-async def due_for_collection(
-    tx: Transaction, deleted_before: int, after: tuple[int, str], limit: int
-) -> list[tuple[int, str]]:
-    """The next deletion times and ids."""
-    rows = await tx.fetch(
-        f"SELECT deleted_at, id FROM sessions WHERE {UNCOLLECTED} AND deleted_at <= $1"
-        " AND (deleted_at, id) > ($2, $3) ORDER BY deleted_at, id LIMIT $4",
-        deleted_before,
-        *after,
-        limit,
-    )
-    return [(deleted_at, session_id) for deleted_at, session_id in rows]
-
-
-async def collect_slice(tx: Transaction, session_id: str, limit: int) -> bool:
-    """Delete some of a deleted Session's content. True once only its tombstone and receipts are left."""
-    for table in TABLES.values():
-        if table.collected and await tx.fetch(table.delete_some(), session_id, limit):
-            return False
-    await tx.fetch(
-        "UPDATE sessions SET collected = TRUE, title = NULL, folded_title = '', agent_state = NULL"
-        " WHERE id = $1",
-        session_id,
-    )
-    return True

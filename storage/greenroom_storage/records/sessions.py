@@ -49,7 +49,6 @@ class Session(Record, frozen=True):
     latest_turn_id: str | None = None
     agent_state: str | None = None  # the agent's own handle for resuming
     deleted_at: int | None = None
-    collected: bool = False
     forked_session_id: str | None = None  # where its history came from, which may be gone
     forked_turn_id: str | None = None
     parent_id: str | None = None  # the Session whose Turn spawned it, which may be gone

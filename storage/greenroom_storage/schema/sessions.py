@@ -6,7 +6,6 @@ from ..table import Index, Table
 
 LISTED = "deleted_at IS NULL"
 LISTED_CHILD = "parent_id IS NOT NULL AND deleted_at IS NULL"
-UNCOLLECTED = "deleted_at IS NOT NULL AND collected = FALSE"
 
 SESSIONS = Table(
     "sessions",
@@ -15,7 +14,6 @@ SESSIONS = Table(
     Index("sessions_by_tenant", "tenant, created_at, id", LISTED),
     Index("sessions_by_audience", "tenant, audience, created_at, id", LISTED),
     Index("sessions_by_parent", "parent_id, id", LISTED_CHILD),
-    Index("sessions_uncollected", "deleted_at, id", UNCOLLECTED),
 )
 TURNS = Table(
     "turns",
