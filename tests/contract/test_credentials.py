@@ -172,8 +172,9 @@ async def test_a_ticket_opens_one_url_and_nothing_else_is_a_ticket(server):
 
 
 @pytest.mark.parametrize("kind", ["token", "link"])
-async def test_what_has_expired_is_refused_and_then_forgotten(serve, kind):
-    async with serve(events={"read_grant_recheck_interval": 0}, retention={"deletion_grace": 0}) as server:
+async def test_what_has_expired_is_refused_and_then_forgotten(serve, kind, monkeypatch):
+    monkeypatch.setattr("greenroom_actors.upkeep.SWEEP_INTERVAL", 0.1)
+    async with serve(events={"read_grant_recheck_interval": 0}) as server:
         secret = ok(await server.api.post(f"/v1/auth/{kind}s", json={}))["secret"]
         await execute(server, "UPDATE credentials SET expires_at = created_at WHERE kind = $1", kind)
         assert refusal(await (await server.client(secret)).get(ME)) == DEAD
