@@ -177,7 +177,9 @@ async def test_opening_and_prompting_after_a_restart_cost_the_same_at_any_length
                 await server.api.turn(session, "again")
                 await server.api.read(f"{session}/transcript")
             reads = {
-                sql: args for sql, args in statements if sql.lstrip().startswith(("SELECT", "WITH")) and session in str(args)
+                sql: args
+                for sql, args in statements
+                if sql.lstrip().startswith(("SELECT", "WITH")) and session in str(args)
             }
             costs.append(
                 {

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import pytest
 import trio
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
 from greenroom_actors.sessions.feed import TAIL_SIZE
@@ -269,6 +269,11 @@ class Play:
         assert self.count.stat().st_size == model.runs  # 4
 
 
+# So that even a short run takes every step in a state where it matters.
+TOUR = (
+    "submit submit say ask cancel floor reconnect answer flood page crash rebuild revoke ask crash "
+    "say floor delete finish reconnect delete submit page"
+)
 COMMON = ["submit", "say", "finish", "cancel", "answer", "page", "reconnect", "floor"]
 STEP = st.tuples(
     st.sampled_from(
@@ -280,7 +285,7 @@ STEP = st.tuples(
 
 
 @pytest.mark.parametrize(
-    "histories", [5, pytest.param(80, marks=[pytest.mark.soak, pytest.mark.timeout(900)])]
+    "histories", [4, pytest.param(80, marks=[pytest.mark.soak, pytest.mark.timeout(900)])]
 )
 async def test_the_server_does_what_the_model_does(serve, tmp_path, monkeypatch, faults, histories):
     async def check(steps):
@@ -304,13 +309,14 @@ async def test_the_server_does_what_the_model_does(serve, tmp_path, monkeypatch,
     # Shrinking would replay a history hundreds of times, and one that hangs takes long each time.
     @settings(
         max_examples=histories,
-        phases=[Phase.generate],
+        phases=[Phase.explicit, Phase.generate],
         derandomize=True,
         deadline=None,
         database=None,
         suppress_health_check=HealthCheck,
     )
     @given(st.lists(STEP, min_size=30, max_size=30))
+    @example([(name, 0, 2) for name in TOUR.split()])
     def holds(steps):
         trio.from_thread.run(check, steps)
 
