@@ -5,7 +5,7 @@ import trio
 
 from greenroom_actors.agents import children
 from tests.support.agents import script, scripted
-from tests.support.api import SESSIONS, eventually, ok, text_of
+from tests.support.api import SESSIONS, eventually, ok, refusal, text_of
 from tests.support.model import HANG, call, refuse, say
 from tests.support.servers import running_node
 
@@ -78,6 +78,34 @@ async def test_a_restart_starts_no_child_twice_and_widens_nothing(serve_model_on
     assert {request["model"] for request in model.requests if prompts(request) == ["task"]} == {"m"}
     async with serve_model_on_both(base_url=f"{model.url}/elsewhere") as server:
         assert (await server.api.turn(child, "more"))[-1]["data"]["code"] == "child_launch_snapshot_invalid"
+
+
+async def test_a_childs_approval_can_be_answered_in_either_session(serve_model_on_both, model, tmp_path):
+    model.respond = delegating([shell("echo x >> runs", n) for n in range(3)])
+    async with serve_model_on_both(approval="default", sandbox=False) as server:
+        parent = await server.api.create("local", "go", workspace="app")
+        first = await server.api.pending_action(parent)
+        child = await only_child(server.api, parent)
+    async with serve_model_on_both(approval="default", sandbox=False) as server:
+        api, operator, seen = server.api, await server.actor("operator", role="operator"), []
+
+        async def next_action():
+            action = await api.pending_action(parent)
+            return action if action["id"] not in seen and not seen.append(action["id"]) else None
+
+        assert await eventually(next_action) == first
+        theirs = await api.pending_action(child)
+        assert theirs["title"] == first["title"] == "echo x >> runs"
+        ok(await operator.answer(first, "deny"))
+        second = await eventually(next_action)
+        assert (await api.read(f"{child}/actions/{theirs['id']}"))["decided_by"] == "operator"
+        ok(await api.answer(await api.pending_action(child), "deny"))
+        third = await eventually(next_action)
+        assert refusal(await api.answer(second, "allow")) == (409, "action_cancelled")
+        ok(await api.answer(third, "deny"))
+        assert (await ending(api, parent))["type"] == "turn.completed"
+        assert (await answers(api, parent))[0].count("did not approve") == 3
+    assert not (tmp_path / "app/runs").exists()
 
 
 async def test_a_launch_is_frozen_before_its_child_exists(serve_model, model, monkeypatch):

@@ -1,13 +1,14 @@
-"""Handing a task to a child Session: freeze the launch, start it once, wait for its answer."""
+"""A task for a child Session: freeze the launch, start it once, relay its questions, await its answer."""
 
 import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import trio
+from msgspec.structs import replace
 
 from greenroom_storage.errors import Conflict, GreenroomError, Unavailable
 from greenroom_storage.queries import heads, turns
@@ -16,11 +17,13 @@ from greenroom_storage.values import MAX_INTEGER, clean_text, new_id, now_ms
 
 from ..journal import owner
 from ..sessions import commands
+from ..sessions.approvals import INPUT_REVISION, POLICY_REVISION, decode_options
 from ..sessions.family import Launch, follow_turn
 from ..sessions.history import History, Message, Page, read_messages
 from ..sessions.progress import stable_id
-from ..sessions.tool_calls import ToolCall, ToolStatus
+from ..sessions.tool_calls import Diff, ToolCall, ToolStatus
 from ..sessions.turn import RunningTurn
+from ..supervision.supervisor import sole_error
 from ..usecases import inputs
 
 T = TypeVar("T")
@@ -38,6 +41,11 @@ class ChildResult(msgspec.Struct, frozen=True):
     status: TurnStatus  # completed, failed or cancelled
     text: str  # all that the child said
     error_code: str | None = None
+
+
+class _Shown(msgspec.Struct):
+    input: Any
+    diffs: list[Diff] | None = None
 
 
 async def spawn(turn: RunningTurn, text: str, title: str | None, call_id: str | None) -> ChildResult:
@@ -73,12 +81,12 @@ class _Child:
         self._call_id = call.id
         self._turn_id = stable_id("turn", parent.id, call.id, call.input)
         self._id = str(uuid.UUID(stable_id("", self._turn_id)[1:], version=4))
-        self._action_id: str | None = None
 
     async def run(self, text: str, title: str) -> ChildResult:
         await _insisting(partial(self._start, await self._freeze(), text, title))
         await self._parent.report(ToolCall(self._call_id, status="in_progress", child_session_id=self._id))
-        turn = await follow_turn(self._context, self._id, self._turn_id, self._has_ended)
+        while action_id := (turn := await self._next_change(None)).action_id:
+            await self._relay(action_id)
         answer = await _insisting(self._read_answer)
         status: ToolStatus = "completed" if turn.status == "completed" else "failed"
         await self._parent.report(ToolCall(self._call_id, status=status, output=answer))
@@ -129,14 +137,61 @@ class _Child:
         )
         await self._context.post.ask(self._id, commands.Create(operation, [text]), draft)
 
-    async def _has_ended(self, turn: Turn) -> bool:
-        if turn.action_id != self._action_id and not turn.finished:
-            self._action_id = turn.action_id
-            waiting = f"Child Session {self._id} is waiting for your answer." if turn.action_id else ""
-            await self._parent.report(ToolCall(self._call_id, output=waiting))
-            if waiting:
-                self._parent.notify("child_waiting", waiting)
-        return turn.finished
+    async def _next_change(self, action_id: str | None) -> Turn:
+        """The child's Turn, once it has ended or waits on anything but `action_id`."""
+
+        async def has_changed(turn: Turn) -> bool:
+            asked = self._parent.state.action
+            if (
+                asked
+                and asked.call_id.startswith(self._id)
+                and asked.call_id != f"{self._id}:{turn.action_id}"
+            ):
+                self._parent.approvals.withdraw()  # answered in the child, perhaps while we were down
+            return turn.finished or turn.action_id != action_id
+
+        return await follow_turn(self._context, self._id, self._turn_id, has_changed)
+
+    async def _relay(self, action_id: str) -> None:
+        """Ask the child's question in the parent too, where its user is. The first answer counts."""
+        waiting = f"Child Session {self._id} is waiting for your answer."
+        await self._parent.report(ToolCall(self._call_id, output=waiting))
+        self._parent.notify("child_waiting", waiting)
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(_insisting, partial(self._ask_for, action_id))
+                await self._next_change(action_id)
+                nursery.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            raise sole_error(group) from None
+        await self._parent.report(ToolCall(self._call_id, output=""))
+
+    async def _ask_for(self, action_id: str) -> None:
+        database = self._context.database
+        theirs = await database.read(turns.get_action, self._id, action_id)
+        assert theirs is not None
+        body = await database.read(owner.resource, self._id, theirs.resource_id)
+        shown = msgspec.json.decode(body, type=_Shown)
+        call = ToolCall(
+            f"{self._id}:{action_id}",
+            theirs.tool_name,
+            theirs.title,
+            theirs.tool_kind,
+            input=shown.input,
+            diffs=shown.diffs,
+        )
+        if ours := await self._parent.approvals.put(theirs.kind, call, decode_options(theirs.options)):
+            assert ours.option_id is not None and ours.decided_by is not None
+            operation = replace(
+                self._operation("action_response", action_id),
+                actor=ours.decided_by,
+                turn_id=None,
+                action_id=action_id,
+            )
+            answer = commands.Answer(theirs.kind, ours.option_id, INPUT_REVISION, POLICY_REVISION)
+            with suppress(Conflict):  # answered in the child meanwhile
+                await self._context.post.ask(self._id, commands.Respond(operation, answer))
 
     async def _read_answer(self) -> str:
         database = self._context.database

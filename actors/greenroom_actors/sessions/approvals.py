@@ -70,10 +70,15 @@ class Approvals:
         self._progress = progress
         self._asking = trio.StrictFIFOLock()
         self._decided = Signal()
-        self._choice: str | None = None
+        self._decision: Action | None = None
 
     async def request(self, kind: ActionKind, call: ToolCall, options: Sequence[Option]) -> str | None:
         """The id of the chosen option once the decision is on disk, or None if nobody answered in time."""
+        action = await self.put(kind, call, options)
+        return action.option_id if action else None
+
+    async def put(self, kind: ActionKind, call: ToolCall, options: Sequence[Option]) -> Action | None:
+        """Like `request`, but it returns the decided Action."""
         state, shown = self._state, _whole_input(call)
         async with self._asking:
             if self._turn_is_running():
@@ -85,8 +90,8 @@ class Approvals:
                 self.withdraw()  # a resumed agent may not come back to what it had asked
                 action = self._open(action_id, kind, call, options, shown)
             elif action is not state.action:
-                return action.option_id
-            self._choice = None
+                return action if action.state == "decided" else None
+            self._decision = None
             patience = trio.move_on_after(max(action.expires_at - now_ms(), 0) / 1000)
             try:
                 with patience:
@@ -96,7 +101,7 @@ class Approvals:
                 if state.action is action and not self._progress.leaving:
                     state.close_action("expired" if patience.cancelled_caught else "cancelled")
             await state.log.wait_durable()
-            return self._choice
+            return self._decision
 
     async def _identify(
         self, call: ToolCall, options: Sequence[Option], shown: bytes
@@ -120,8 +125,9 @@ class Approvals:
         return turn is not None and (turn.id, turn.status) == (self._turn_id, "running")
 
     def decide(self, option_id: str, actor: str) -> None:
-        self._state.close_action("decided", option_id=option_id, decided_by=actor, decided_at=now_ms())
-        self._choice = option_id
+        self._decision = self._state.close_action(
+            "decided", option_id=option_id, decided_by=actor, decided_at=now_ms()
+        )
         self.wake()
 
     def withdraw(self) -> None:
