@@ -119,15 +119,33 @@ async def test_commands_have_no_network_unless_allowed(open_place, allowed, agen
 async def test_a_shared_server_hides_its_own_files_from_a_workspace_that_holds_them(tmp_path):
     config = """
         database = "sqlite:///main.db"
-        workspaces.outer.path = "."
+        workspaces.outer.path = ".."
         agents.runner = {python = "tests.support.agents:scripted", approval = "yolo"}
     """
     names = ["own", "app/file", "greenroom.toml", "main.db", "main.db-wal", "data/server.url"]
-    text = script(*(["run", f"head -c 1 {name}"] for name in names))
-    plant(tmp_path, *names[:2])
-    with ServerProcess(tmp_path, config=config) as server:
+    text = script(*(["run", f"head -c 1 server/{name}"] for name in names))
+    plant(folder := tmp_path / "server", *names[:2])
+    with ServerProcess(folder, config=config) as server:
         async with server.api() as api:
             session = await api.create("runner", workspace="outer")
             assert text_of(await api.turn(session, text)) == "[0]" * 6
             await api.post("/v1/admin/keys", json={"tenant": "default", "actor": "second"})
             assert text_of(await api.turn(session, text)) == "[0]" + "[1]" * 5
+
+
+async def test_the_servers_own_code_cannot_be_changed_or_moved(open_place, tmp_path, monkeypatch):
+    plant(tmp_path, name := "app/venv/lib/module.py")
+    monkeypatch.syspath_prepend(tmp_path / "app/venv/lib")
+    where = await open_place(sandbox=True)
+    await run(*where, "echo x > venv/lib/module.py; touch venv/lib/json.py; mv venv other; touch made")
+    assert await readable(where, tmp_path, name, "app/venv/lib/json.py") == [name]
+    assert [path.name for path in (tmp_path / "app/venv/lib").iterdir()] == ["module.py"]
+    assert (tmp_path / "app/made").exists()
+    with pytest.raises(Conflict, match="imports Python code"):
+        await open_place("app/venv/lib", sandbox=True)
+
+
+async def test_what_etc_keeps_from_other_users_cannot_be_read(open_place):
+    where = await open_place(sandbox=True)
+    assert (await run(*where, "find /etc -type f ! -perm -o=r -readable"))[1] == ""
+    assert "root" in (await run(*where, "cat /etc/passwd"))[1]
