@@ -1,5 +1,6 @@
 """The kinds of value that settings take."""
 
+import os
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
@@ -32,6 +33,14 @@ def _bytes(value: object) -> int:
         raise ValueError('give bytes, such as 1000000, or a size with a unit, such as "2 GiB"') from None
 
 
+def _user_path(path: Path) -> Path:
+    try:
+        os.fsencode(path)
+    except UnicodeEncodeError:
+        raise ValueError("the locale's encoding cannot write this path; set LANG=C.UTF-8") from None
+    return path.expanduser()
+
+
 def _web_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or "*" in url:
@@ -49,6 +58,6 @@ Duration = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_seconds)]
 Period = Annotated[float, Field(gt=0, le=1e9), BeforeValidator(_seconds)]
 Size = Annotated[int, Field(ge=0, le=2**60), BeforeValidator(_bytes)]
 Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+UserPath = Annotated[Path, AfterValidator(_user_path)]
 WebUrl = Annotated[str, AfterValidator(_web_url)]
 Origin = Annotated[str, AfterValidator(_origin)]
