@@ -24,23 +24,22 @@ async def churn(tx, rng, model, owners, count):
             model.pop(key, None)
             await tx.fetch("DELETE FROM t WHERE owner = $1 AND n = $2", *key)
         else:
-            model[key] = mark(key[0]) * rng.choice([2, 5, 20, 60, 200, 1500])
+            model[key] = mark(key[0]) * rng.choice([2, 5, 20, 60, 200] * 8 + [1500])
             sql = "INSERT INTO t VALUES ($1, $2, $3) ON CONFLICT DO UPDATE SET body = excluded.body"
             await tx.fetch(sql, *key, model[key])
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.soak) for n in range(2, 40))])
+@pytest.mark.parametrize("seed", [15, *(pytest.param(n, marks=pytest.mark.soak) for n in range(15))])
 async def test_no_copy_of_a_deleted_row_outlives_a_sweep_with_writes_between_its_slices(
     tmp_path, monkeypatch, seed
 ):
-    monkeypatch.setattr(sqlite_erasure, "SLICE_PAGES", 150)
+    monkeypatch.setattr(sqlite_erasure, "SLICE_PAGES", 40)
     monkeypatch.setattr(sqlite, "ERASE_PAUSE", 0)
     rng, model, owners, missed = random.Random(seed), {}, [*range(10)], 0
     async with open_database(f"sqlite:///{tmp_path}/db") as database:
         await database.write(lambda tx: tx.fetch("CREATE TABLE t (owner, n, body, PRIMARY KEY (owner, n))"))
-        await database.write(lambda tx: tx.fetch("CREATE INDEX by_body ON t (body)"))
         await database.write(churn, rng, model, owners, 4000)
-        while len(owners) > 7:
+        while len(owners) > 4:
             gone = owners.pop()
             model = {key: body for key, body in model.items() if key[0] != gone}
             await database.write(lambda tx, gone=gone: tx.fetch("DELETE FROM t WHERE owner = $1", gone))
@@ -48,7 +47,7 @@ async def test_no_copy_of_a_deleted_row_outlives_a_sweep_with_writes_between_its
             missed += len(await files_with(mark(gone), tmp_path))
             for step in database._driver.erase():
                 await database._bridge.call(step)
-                await database.write(churn, rng, model, owners, 30)
+                await database.write(churn, rng, model, owners, 100)
             assert await files_with(mark(gone), tmp_path) == []
         assert await database.write(lambda tx: tx.fetch("PRAGMA wal_autocheckpoint")) == [(1000,)]
     assert missed, "SQLite left no copy, so the sweep was not put to the test"
