@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from greenroom_actors.sessions import forking
-from tests.contract.support import idle, one_database
+from tests.contract.support import execute, idle, one_database
 from tests.outputs.test_artifacts import content_of
 from tests.support.agents import script, scripted
 from tests.support.api import SESSIONS, eventually, ok, refusal, text_of
@@ -47,7 +47,20 @@ async def collected(server, session):
     async def probe():
         return not await rows(server, "events", session) and not list(server.core.blobs.of_session(session))
 
+    server.core.retention.hurry()
     await eventually(probe)
+
+
+async def given_up(server, fork):
+    """Let a copy's time run out, and wait for it to be collected."""
+    assert await rows(server, "events", fork)
+    await execute(
+        server,
+        "UPDATE retirements SET deleted_at = deleted_at - $2 WHERE session_id = $1",
+        fork,
+        forking.PATIENCE_MS,
+    )
+    await collected(server, fork)
 
 
 async def test_a_fork_has_the_history_up_to_its_turn_and_goes_its_own_way(api):
@@ -151,7 +164,6 @@ def halt(monkeypatch):
 
     halting.reached, halting.go = trio.Event(), trio.Event()
     monkeypatch.setattr(forking._Copy, "_copy_artifacts", halting)
-    monkeypatch.setattr(forking, "PATIENCE_MS", 500)
     return halting
 
 
@@ -168,8 +180,8 @@ async def test_deleting_the_parent_meanwhile_refuses_the_fork_and_leaves_nothing
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(delete)
-        assert refusal(await api.fork(parent))[1] in ("session_not_found", "fork_abandoned")
-    await collected(server, halt.fork)
+        assert refusal(await api.fork(parent)) == (404, "session_not_found")
+    await given_up(server, halt.fork)
 
 
 async def test_a_copy_that_is_cut_short_is_never_seen_and_its_key_is_free(serve, halt):
@@ -184,7 +196,7 @@ async def test_a_copy_that_is_cut_short_is_never_seen_and_its_key_is_free(serve,
     async with serve(agents=AGENTS, retention={"deletion_grace": 0}) as server:
         assert refusal(await server.api.get(f"{SESSIONS}/{abandoned}")) == (404, "session_not_found")
         await assert_clean(server.api)
-        await collected(server, abandoned)
+        await given_up(server, abandoned)
         fork = ok(await server.api.fork(parent, "key"))["id"]
         assert [session["id"] for session in await server.api.pages(SESSIONS)] == [fork, parent]
 
@@ -206,3 +218,18 @@ async def test_a_fork_is_charged_for_its_artifacts(serve):
         await run_command(server.api, parent := await server.api.create("tools"), "head -c 1000 /dev/zero")
         ok(await server.api.fork(parent))
         assert refusal(await server.api.fork(parent))[0] == 507
+
+
+@one_database
+async def test_a_copy_that_stalls_until_it_is_collected_is_refused(server, halt):
+    await run_command(server.api, parent := await server.api.create("tools"), "echo output")
+
+    async def stall():
+        await halt.reached.wait()
+        await given_up(server, halt.fork)
+        halt.go.set()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(stall)
+        assert refusal(await server.api.fork(parent)) == (503, "fork_abandoned")
+    await assert_clean(server.api)
