@@ -200,11 +200,9 @@ class SessionActor:
                 return
             if not await self._context.database.read(turns.get, operation.session_id, operation.turn_id):
                 raise turn_not_found()
-        elif turn.status != "cancelling":
+        else:
             assert self._running is not None
-            self._state.change_turn(status="cancelling")
-            self._log.emit("turn.cancel.requested", turn.id, {"turnId": turn.id})
-            self._running.stop()
+            self._running.cancel()
 
     async def _respond(self, operation: Operation, answer: commands.Answer) -> None:
         assert operation.action_id is not None

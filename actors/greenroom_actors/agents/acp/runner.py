@@ -10,6 +10,7 @@ from greenroom_storage.errors import GreenroomError, Unavailable
 from greenroom_storage.queries import sessions, turns
 
 from ...sessions.history import History
+from ...sessions.history import Message as Said
 from ...sessions.turn import RunningTurn
 from .connection import Message, Refused, dig, members
 from .known import recognize
@@ -183,7 +184,7 @@ async def _settle(process: AgentProcess) -> None:
     await process.ended.wait()
 
 
-async def _recap(history: History) -> str | None:
+async def _recap(history: History[Said]) -> str | None:
     said: list[str] = []
     room = RECAP_LIMIT
     async for message in history.newest_first():
