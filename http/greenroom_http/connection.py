@@ -146,7 +146,7 @@ class Connection:
     async def run(self, app: ASGIWrapper, config: Config, context: WorkerContext) -> None:
         try:
             with self._scope, suppress(OSError):
-                self._rest(KEEP_ALIVE)
+                self._rest()
                 for name, value in ("TCP_NOTSENT_LOWAT", UNSENT_BYTES), ("TCP_USER_TIMEOUT", DEAD_PEER_MS):
                     if option := getattr(socket, name, None):
                         self._socket.setsockopt(socket.IPPROTO_TCP, option, value)
@@ -192,7 +192,7 @@ class Connection:
                 await self.write(rest)
         elif isinstance(event, Updated) and not self._closed:
             if event.idle:
-                self._rest(KEEP_ALIVE)
+                self._rest()
             else:
                 self._idle.pop(self, None)
                 self._scope.deadline = math.inf
@@ -206,9 +206,9 @@ class Connection:
                 self._socket.shutdown(socket.SHUT_WR)
             await self._protocol.handle(event)
 
-    def _rest(self, seconds: float) -> None:
+    def _rest(self) -> None:
         self._idle[self] = now = trio.current_time()
-        self._scope.deadline = now + seconds
+        self._scope.deadline = now + KEEP_ALIVE
         self.read_on()
 
     def abort(self) -> None:
