@@ -17,7 +17,9 @@ def release(client, session_id):
 
 def test_a_queue_is_filled_listed_withdrawn_from_and_resumed(client, greenroom):
     session = client.create_session("scripted", script("hang"))
-    one, two = [greenroom("queue", "add", session.id[:6], script(["say", text])).out.split()[1] for text in "ab"]
+    one, two = [
+        greenroom("queue", "add", session.id[:6], script(["say", text])).out.split()[1] for text in "ab"
+    ]
     assert "running, 2 queued" in greenroom("sessions").out
     assert greenroom("queue", "withdraw", session.id, one.rstrip(".")).code == 0
     greenroom("sessions", "cancel", session.id)

@@ -128,10 +128,7 @@ class AsyncReply(AsyncStream[str]):
         floor = (await self._api.session(self.session_id)).replay_floor_sequence
         waits = self._waiting.in_queue = await self._look_at_queue()
         try:
-            if (
-                not waits
-                and (await self._api.turn(self.session_id, self.turn_id)).completed_at
-            ):
+            if not waits and (await self._api.turn(self.session_id, self.turn_id)).completed_at:
                 return False
         except ApiError as error:
             raise self._waiting.dropped("withdrawn") if error.code == "turn_not_found" else error from None
