@@ -44,7 +44,10 @@ def clean_title(title: str) -> str | None:
     """None if it is blank."""
     title = title.strip()
     if len(title.encode("utf-16-le")) > 2 * MAX_TITLE or re.search(r"[\x00-\x1f\x7f]", title):
-        raise Invalid("invalid_title", f"A title is one line of at most {MAX_TITLE} UTF-16 units.")
+        raise Invalid(
+            "invalid_title",
+            f"A title is at most {MAX_TITLE} UTF-16 units, with no line break, tab or other control code.",
+        )
     return title or None
 
 
