@@ -42,17 +42,17 @@ class Indexer:
     def __init__(self, database: Database, committer: Committer) -> None:
         self._database = database
         self._committer = committer
-        self._woken = {SMALL: trio.Event(), LARGE: trio.Event()}
+        self._woken = trio.Event()
+        self._only_large_left = trio.Event()
 
     def notice(self, session: Session, turn: Turn | None) -> None:
         if turn is None or turn.finished:
-            for woken in self._woken.values():
-                woken.set()
+            self._woken.set()
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
-            for lane in self._woken:
-                nursery.start_soon(self._keep_up, lane)
+            nursery.start_soon(self._keep_up_with_small)
+            nursery.start_soon(self._keep_up_with_large)
 
     async def hurry(self, session_id: str) -> None:
         """Index a Session's newest messages now, for someone who waits."""
@@ -64,21 +64,34 @@ class Indexer:
             while await self._work(lane, trio.lowlevel.checkpoint):
                 pass
 
-    async def _keep_up(self, lane: tuple[int, int]) -> NoReturn:
+    async def _keep_up_with_small(self) -> NoReturn:
         # The backlog follows a Turn's end by one commit, or by many for a fork, so it looks again and again.
         patience = GATHER
         while True:
-            self._woken[lane] = woken = trio.Event()
+            self._woken = trio.Event()
             await trio.sleep(GATHER)
-            try:
-                pace = _Pace(self._committer)
-                while await self._work(lane, pace.rest):
-                    patience = GATHER
-            except GreenroomError as error:
-                logger.info("indexing put off", code=error.code, reason=error.message)
+            if await self._work_off(SMALL):
+                patience = GATHER
+            self._only_large_left.set()
             with trio.move_on_after(patience):
-                await woken.wait()
-            patience = GATHER if woken.is_set() else min(4 * patience, IDLE_POLL)
+                await self._woken.wait()
+            patience = GATHER if self._woken.is_set() else min(4 * patience, IDLE_POLL)
+
+    async def _keep_up_with_large(self) -> NoReturn:
+        while True:
+            await self._only_large_left.wait()
+            self._only_large_left = trio.Event()
+            await self._work_off(LARGE)
+
+    async def _work_off(self, lane: tuple[int, int]) -> bool:
+        """Whether there was anything to do."""
+        pace, worked = _Pace(self._committer), False
+        try:
+            while await self._work(lane, pace.rest):
+                worked = True
+        except GreenroomError as error:
+            logger.info("indexing put off", code=error.code, reason=error.message)
+        return worked
 
     async def _work(self, lane: tuple[int, int], rest: Rest, session_id: str | None = None) -> bool:
         jobs = await self._database.read(indexing.jobs, lane, MESSAGES_PER_READ, session_id)
