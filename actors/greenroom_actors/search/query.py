@@ -10,7 +10,7 @@ import msgspec
 from greenroom_storage.queries.search import Condition
 
 from .terms import word_terms
-from .words import SPACED_WORD, UNSPACED_RUN, divides, folded_parts, pairs, plain
+from .words import EDGE, SPACED_WORD, UNSPACED_RUN, folded_parts, pairs, plain, shape_of
 
 SNIPPET = 200
 LEAD = 40  # characters shown before the first match
@@ -51,8 +51,8 @@ class Query:
     def snippet(self, text: str) -> Snippet | None:
         """The stretch that shows most of the words. None if `text` lacks one of them."""
         cased = plain(text)
-        folded = cased.casefold()
-        found = [[*islice(_matches(word, cased, folded), MAX_MATCHES)] for word in self._words]
+        folded, shape = cased.casefold(), shape_of(cased)
+        found = [[*islice(_matches(word, folded, shape), MAX_MATCHES)] for word in self._words]
         if not all(found):
             return None
         matches = sorted((span, number) for number, spans in enumerate(found) for span in spans)
@@ -67,13 +67,13 @@ class Query:
         return _cut(text, spans, spans[best])
 
 
-def _matches(word: _Word, cased: str, folded: str) -> Iterator[Span]:
+def _matches(word: _Word, folded: str, shape: str) -> Iterator[Span]:
     position = 0
     while match := word.pattern.search(folded, position):
         start, end = match.span()
-        if not word.spaced or (divides(cased, start) and divides(cased, end)):
+        if not word.spaced or (EDGE.match(shape, start) and EDGE.match(shape, end)):
             yield start, end
-        position = start + 1
+        position = edge.start() if (edge := EDGE.search(shape, start + 1)) else len(folded)
 
 
 def _in_original(text: str, spans: list[Span]) -> list[Span]:

@@ -24,8 +24,8 @@ UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
 
 # Accents, Hebrew and Arabic vowel points, and marks that only steer rendering.
 _IGNORED = re.compile("[\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\xad\u200c\u200d\ufe00-\ufe0f]")
-# Over shapes. `IDs` and `URLs` are one part.
-_DIVIDE = re.compile(r"(?<= )|(?= )|(?<=[as0])(?=A)|(?<=A)(?=Aa|As[as])")
+# Where a word or a part of one starts or ends. `IDs` and `URLs` are one part.
+EDGE = re.compile(r"^|$|(?<= )|(?= )|(?<=[as0])(?=A)|(?<=A)(?=Aa|As[as])")
 
 
 class _Table(dict[int, str]):
@@ -68,11 +68,9 @@ def plain(text: str) -> str:
     return text.translate(_PLAIN)
 
 
-def divides(text: str, at: int) -> bool:
-    """Whether a word of plain text, or a part of one, starts or ends here."""
-    if at in (0, len(text)):
-        return True
-    return bool(_DIVIDE.match(text[at - 1 : at + 3].translate(_SHAPES), 1))
+def shape_of(text: str) -> str:
+    """Plain text as `EDGE` reads it."""
+    return text.translate(_SHAPES)
 
 
 def folded_parts(word: str) -> list[str]:
@@ -80,7 +78,7 @@ def folded_parts(word: str) -> list[str]:
     folded = word.casefold()
     if "_" not in word and word[1:] == folded[1:]:
         return [folded]
-    cuts = [0, *(match.start() for match in _DIVIDE.finditer(word.translate(_SHAPES))), len(word)]
+    cuts = [match.start() for match in EDGE.finditer(shape_of(word))]
     return [part for start, end in pairwise(cuts) if (part := folded[start:end].strip("_"))]
 
 

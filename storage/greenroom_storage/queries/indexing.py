@@ -100,9 +100,10 @@ async def _placed(tx: Transaction, drafts: Sequence[Draft]) -> list[Passage]:
     passages = []
     for draft in drafts:
         if draft.entry_id in places:
-            start, highest, floor = places[draft.entry_id]
-            if (floor := floors.get(draft.entry_id, floor)) is None:
-                floor = floors[draft.entry_id] = free.get(start, start if highest is None else highest + 1)
-                free[start] = floor + draft.passage.id + 1
+            start, highest, placed = places[draft.entry_id]
+            if placed is None and draft.entry_id not in floors:
+                floors[draft.entry_id] = free.get(start, start if highest is None else highest + 1)
+                free[start] = floors[draft.entry_id] + draft.passage.id + 1
+            floor = floors.get(draft.entry_id, placed)
             passages.append(replace(draft.passage, id=floor + draft.passage.id, floor=floor))
     return passages
