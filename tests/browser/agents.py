@@ -36,3 +36,15 @@ async def parrot(turn):
     await turn.approve(text, {"command": text, text: [text]}, **shown)
     await turn.ask(text, [text])
     raise Invalid(text, text)
+
+
+async def toiler(turn):
+    """Answers with its prompt, after as many tool calls as make a Session of few Turns long."""
+    for number in range(18):
+        await turn.tool_call(f"tool {number}", status="completed")
+    await turn.say(f"Done with {turn.text}")
+
+
+async def counted(turn):
+    await turn.add_usage(1200, 34, cached_tokens=1000)
+    await turn.say(f"Counted: {turn.text}")

@@ -84,8 +84,8 @@ class Site(ServerProcess):
         )
         return created["sessionId"]
 
-    def submit(self, session, text):
-        self.command("turns/submit", sessionId=session, input=blocks(text))
+    def submit(self, session, text, **options):
+        self.command("turns/submit", sessionId=session, input=blocks(text), **options)
 
     def read(self, path=""):
         return ok(self.http.get(f"{SESSIONS}/{path}".rstrip("/")))
@@ -95,7 +95,8 @@ class Site(ServerProcess):
 
         def idle():
             found = self.read(session)
-            return "active_turn" not in found and found["snapshot_through_sequence"] == found["last_event_id"]
+            busy = "active_turn" in found or "queue" in found
+            return not busy and found["snapshot_through_sequence"] == found["last_event_id"]
 
         eventually(idle)
 
@@ -117,6 +118,7 @@ class Tab:
         self.answers = self.transcript.get_by_label("Answer", exact=True)
         self.tools = self.transcript.get_by_role("region")
         self.approval = page.get_by_role("region", name="Approval", exact=True)
+        self.queue = page.get_by_role("region", name="Queue")
         self.composer = page.get_by_role("textbox", name="Prompt")
         self.heading = page.get_by_role("heading", level=1)
         page.goto(url)

@@ -1,6 +1,8 @@
 """Whatever happens to the page, the socket or the server, the text shown ends up as the text on disk."""
 
 import json
+import subprocess
+import sys
 
 from playwright.sync_api import expect
 
@@ -101,6 +103,36 @@ def test_resync_after_the_replay_floor_has_passed_the_cursor(open_site):
     wire.down = False
     expect(tab.answers).to_have_text(["You said: first", "You said: second"])
     assert "agent.session.resync_required" in [message["type"] for message in wire.received]
+
+
+def test_a_restored_server_is_shown_as_it_is_now(site):
+    tab, wire = wired(site)
+    tab.open(session := site.create("kept", agent="echo"))
+    site.wait_idle(session)
+    subprocess.run(
+        [sys.executable, "-m", "greenroom", "backup", "backup"], cwd=site.folder, env=site.env, check=True
+    )
+    site.submit(session, "lost")
+    site.create(title="Lost too")
+    expect(tab.answers).to_have_text(["You said: kept", "You said: lost"])
+    expect(tab.sidebar).to_contain_text("Lost too")
+
+    wire.cut_at = lambda message: setattr(wire, "down", True) or True
+    tab.send("of unknown outcome")
+    expect(tab.page.get_by_text("Reconnecting")).to_be_visible()
+    site.stop()
+    site.env["GREENROOM_DATA_DIR"] = str(site.folder / "backup")
+    site.start()
+    for text in "other", "further":  # so that the tab's cursor is within the new log
+        site.submit(session, text)
+        site.wait_idle(session)
+    wire.cut_at, wire.down = lambda message: False, False
+
+    expect(tab.prompts).to_have_text(["kept", "other", "further"])
+    expect(tab.sidebar).not_to_contain_text("Lost too")
+    expect(tab.page.get_by_role("alert")).to_contain_text("restored from a backup")
+    expect(tab.composer).to_have_value("of unknown outcome")
+    assert len(site.read(f"{session}/turns")["data"]) == 3
 
 
 def test_retracted_text_disappears(site, tab):

@@ -61,7 +61,9 @@ def test_a_reader_gets_no_controls_and_loses_the_session_with_the_grant(site):
     expect(tab.approval).to_contain_text("staging")
     expect(tab.approval).to_contain_text("Waiting for an operator")
     tab.button("Session menu").click()
-    expect(tab.page.get_by_role("main").get_by_role("button")).to_have_text(["", "Export as Markdown"])
+    expect(tab.page.get_by_role("main").get_by_role("button")).to_have_text(
+        ["", "Search this Session", "Export as Markdown"]
+    )
     expect(tab.composer).to_have_count(0)
 
     ok(site.http.delete("/v1/agents/workspaces/app/grants", params={"actor": "second"}))

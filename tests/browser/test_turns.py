@@ -124,7 +124,9 @@ def test_two_tabs_stay_in_step(site, tab):
         expect(each.approval).to_have_count(0)
 
 
-def test_the_tenth_tab_loads_and_approves(site, tab):
+def test_the_tenth_tab_loads_and_approves(database_url, open_site):
+    site = open_site(env=lambda url: {"GREENROOM_DATABASE": database_url})
+    tab = site.sign_in()
     tabs = [tab.open(site.create(script(["approve", "deploy"])))]
     tabs += [tab.another() for _ in range(9)]
     for each in tabs:

@@ -1,6 +1,7 @@
 /**
  * The one WebSocket. It reconnects by itself, and then sends every unanswered request again, unchanged:
- * a command keeps its idempotency key, so it takes effect once.
+ * a command keeps its idempotency key, so it takes effect once. A restored server has forgotten keys, so
+ * it is sent no command again.
  */
 
 import { signal } from "@preact/signals";
@@ -42,6 +43,7 @@ export class Connection {
   #lastId = 0;
   readonly #unanswered = new Map<unknown, Unanswered>();
   readonly #subscriptions = new Map<string, Subscription>();
+  readonly #greeted = Promise.withResolvers<void>();
   readonly #lifetime = new AbortController();
 
   constructor(
@@ -76,14 +78,20 @@ export class Connection {
     return this.request(method, { ...params, idempotencyKey } as api.Params<M>);
   }
 
+  /** Names the history that the server's sequences count. A restore changes it. */
+  async storeId(): Promise<string> {
+    await this.#greeted.promise;
+    return this.identity.peek()!.storeId;
+  }
+
   /** Follow a Session until the subscription ends, the socket drops or `abort` fires. */
   async follow(
-    sessionId: string,
-    afterSequence: number,
+    cursor: { sessionId: string; afterSequence: number; storeId?: string },
     onEvents: Subscription["onEvents"],
     abort: AbortSignal,
   ): Promise<Ending> {
     abort.throwIfAborted();
+    const { sessionId } = cursor;
     const { promise: ended, resolve: end } = Promise.withResolvers<Ending>();
     const subscription = { onEvents, end };
     const unsubscribe = () => {
@@ -92,7 +100,7 @@ export class Connection {
     };
     abort.addEventListener("abort", unsubscribe);
     try {
-      await this.#ask({ type: "subscribe", id: ++this.#lastId, sessionId, afterSequence }, () => {
+      await this.#ask({ type: "subscribe", id: ++this.#lastId, ...cursor }, () => {
         // Only what follows the response is this subscription's.
         if (!abort.aborted) this.#subscriptions.set(sessionId, subscription);
       });
@@ -136,7 +144,9 @@ export class Connection {
     switch (message.type) {
       case "ready":
         this.#failures = 0;
+        if (message.storeId !== (this.identity.peek() ?? message).storeId) this.#dropCommands();
         this.identity.value = message;
+        this.#greeted.resolve();
         this.status.value = "online";
         this.#send({ type: "watch_sessions", id: ++this.#lastId });
         return this.#unanswered.forEach(({ message }) => this.#send(message));
@@ -152,6 +162,15 @@ export class Connection {
         return this.#subscriptions.get(message.sessionId)?.end("resync");
       case "sessions":
         return this.listeners.onListChange(message);
+    }
+  }
+
+  #dropCommands(): void {
+    for (const [id, { message }] of this.#unanswered) {
+      if (message.type === "request" && message.params?.idempotencyKey)
+        this.#take(id)!.reject(
+          new Error("The server was restored from a backup. Check the Session, then try again."),
+        );
     }
   }
 

@@ -9,15 +9,19 @@ export type ActionInput = Schemas["ActionInput"];
 export type Agent = Schemas["ShellAgent"];
 export type Artifact = Schemas["Artifact"];
 export type ClientMessage = Schemas["SocketClientMessage"];
+export type Decision = Schemas["ShellDecision"];
 export type Diff = Schemas["Diff"];
 export type ErrorDetails = Schemas["Error"];
 export type Event = Schemas["ShellEvent"];
+export type Hit = Schemas["ShellSearchHit"];
 export type Identity = Schemas["Ready"];
 export type Issued = Schemas["Issued"];
 export type Item = Schemas["ShellItem"];
 export type ListChange = Schemas["Sessions"];
+export type QueuedInput = Schemas["ShellQueuedInput"];
 export type ServerMessage = Schemas["SocketServerMessage"];
 export type Session = Schemas["ShellSession"];
+export type Usage = Schemas["ShellUsage"];
 export type Workspace = Schemas["ShellWorkspace"];
 
 type Prefix = "/api/agent/web-shell/v1/";
@@ -45,5 +49,6 @@ export interface ToolCall {
   diffs?: Diff[];
   exitCode?: number;
   truncated?: boolean;
+  childSessionId?: string;
   result?: Schemas["ToolResult"];
 }

@@ -5,7 +5,7 @@
  * and nothing is doubled.
  */
 
-import type { Event, Item, ToolCall } from "../api/types";
+import type { Event, Item, ToolCall, Usage } from "../api/types";
 
 interface Span {
   id: string;
@@ -15,6 +15,7 @@ interface Span {
 
 export interface TextBlock extends Span {
   type: Item["content"][number]["type"];
+  itemId: string;
   text: string;
 }
 
@@ -29,9 +30,21 @@ export interface NoticeBlock extends Span {
   type: "notice";
   tone: "quiet" | "warning" | "error";
   text: string;
+  code?: unknown;
 }
 
-export type Block = TextBlock | ToolBlock | NoticeBlock;
+export interface EndBlock extends Span {
+  type: "end";
+  turnId: string;
+  usage: Partial<Usage>;
+}
+
+export type Block = TextBlock | ToolBlock | NoticeBlock | EndBlock;
+
+/** A notice that says what the Turn waits for, and so is out of date once anything follows it. */
+export function isPassing(block: Block): block is NoticeBlock & { code: string } {
+  return block.type === "notice" && block.code === "model_retry";
+}
 
 const TURN_ENDINGS: Record<string, Item["status"]> = {
   "turn.completed": "completed",
@@ -46,8 +59,11 @@ const TOOL_STATUSES = new Map<string | undefined, Item["status"]>([
   ["cancelled", "cancelled"],
 ]);
 
+const QUIET_NOTICES = new Set<unknown>(["turn_resumed", "child_waiting"]);
+
 export class Blocks {
   readonly #byId = new Map<string, Block>();
+  readonly #startedAt = new Map<string | null | undefined, number>(); // by Turn
 
   inOrder(): Block[] {
     return [...this.#byId.values()].sort((a, b) => a.sequence - b.sequence);
@@ -59,7 +75,7 @@ export class Blocks {
       this.#put({ type: "tool", id, sequence, through, turnId, status, call: item.attributes });
     }
     for (const { partId: id, type, text, firstSequence: sequence, lastSequence: through } of item.content) {
-      this.#put({ type, id, sequence, through, text });
+      this.#put({ type, id, itemId: item.itemId, sequence, through, text });
     }
   }
 
@@ -69,8 +85,10 @@ export class Blocks {
       case "turn.accepted":
         return (data.input as { text: string }[]).forEach(({ text }, index) => {
           const id = `part_${event.turnId}_input_${index}`;
-          this.#put({ type: "input_text", id, sequence, through: sequence, text });
+          this.#put({ type: "input_text", id, itemId: event.itemId!, sequence, through: sequence, text });
         });
+      case "turn.started":
+        return void this.#startedAt.set(event.turnId, event.createdAt);
       case "item.output_text.delta":
         return this.#appendText("output_text", event);
       case "item.reasoning.delta":
@@ -81,23 +99,26 @@ export class Blocks {
       case "stream.reconciled":
         return this.#withdraw(data.fromSequence as number, data.throughSequence as number);
     }
+    const [tone, text] = noticeFor(event) ?? [];
+    const span = { id: `notice_${sequence}`, sequence, through: sequence };
+    if (tone && text) this.#put({ type: "notice", ...span, tone, text, code: data.code });
     const ending = TURN_ENDINGS[event.type];
     if (ending) this.#settle(event, ending);
-    const notice = noticeFor(event);
-    if (notice) this.addNotice(sequence, ...notice);
-  }
-
-  addNotice(sequence: number, tone: NoticeBlock["tone"], text: string): void {
-    this.#put({ type: "notice", id: `notice_${sequence}`, sequence, through: sequence, tone, text });
   }
 
   #put(block: Block): void {
     if (block.through > (this.#byId.get(block.id)?.through ?? 0)) this.#byId.set(block.id, block);
   }
 
-  #appendText(type: TextBlock["type"], { contentPartId, sequence, data }: Event): void {
+  #appendText(type: TextBlock["type"], { contentPartId, itemId, sequence, data }: Event): void {
     const id = contentPartId!;
-    const block = (this.#byId.get(id) as TextBlock | undefined) ?? { type, id, sequence, text: "" };
+    const block = (this.#byId.get(id) as TextBlock | undefined) ?? {
+      type,
+      id,
+      itemId: itemId!,
+      sequence,
+      text: "",
+    };
     this.#put({ ...block, through: sequence, text: block.text + data.text });
   }
 
@@ -118,17 +139,22 @@ export class Blocks {
     });
   }
 
-  #settle({ turnId, sequence }: Event, status: Item["status"]): void {
+  #settle({ turnId, sequence, createdAt, data }: Event, status: Item["status"]): void {
     for (const block of this.#byId.values()) {
       if (block.type === "tool" && block.turnId === turnId && block.status === "in_progress") {
         this.#put({ ...block, status, through: sequence });
       }
     }
+    const startedAt = this.#startedAt.get(turnId);
+    const usage = data.usage ?? { durationMs: startedAt && createdAt - startedAt };
+    this.#put({ type: "end", id: `end_${turnId}`, turnId: turnId!, sequence, through: sequence, usage });
   }
 
+  /** Takes text and reasoning only. */
   #withdraw(from: number, through: number): void {
-    for (const { id, sequence } of this.#byId.values()) {
-      if (from <= sequence && sequence <= through) this.#byId.delete(id);
+    for (const { id, type, sequence } of this.#byId.values()) {
+      const said = type === "output_text" || type === "reasoning";
+      if (said && from <= sequence && sequence <= through) this.#byId.delete(id);
     }
   }
 }
@@ -140,7 +166,10 @@ function revisionOf(call: ToolCall): number {
 function noticeFor({ type, data }: Event): [NoticeBlock["tone"], string] | undefined {
   switch (type) {
     case "agent.notice":
-      return ["warning", String(data.message)];
+      return [QUIET_NOTICES.has(data.code) ? "quiet" : "warning", String(data.message)];
+    case "queue.updated":
+      if (data.change !== "refused") return undefined;
+      return ["warning", "A queued prompt was dropped, since its sender may no longer send it."];
     case "turn.failed":
     case "session.failed":
       return ["error", String(data.message)];

@@ -2,7 +2,7 @@
 
 import type { Connection } from "../api/connection";
 import type { Session } from "../api/types";
-import { Blocks, type Block } from "./blocks";
+import { Blocks, isPassing, type Block } from "./blocks";
 import { readPage } from "./pages";
 import { titleOf } from "./sessions";
 
@@ -12,20 +12,26 @@ export async function exportSession(connection: Connection, session: Session): P
   await connection.request("sessions/export/query", { sessionId, limit: 1 });
   const blocks = new Blocks();
   let cursor: string | null = null;
-  do cursor = (await readPage(connection, sessionId, cursor, blocks)).nextCursor;
+  do cursor = (await readPage(connection, sessionId, { cursor }, blocks)).olderCursor;
   while (cursor);
-  const sections = [`# ${titleOf(session)}`, ...blocks.inOrder().map((b) => markdownOf(b, session.agentId))];
+  const sections = [
+    `# ${titleOf(session)}`,
+    ...blocks.inOrder().flatMap((b) => markdownOf(b, session.agentId)),
+  ];
   return new File([sections.join("\n\n"), "\n"], `${titleOf(session)}.md`, { type: "text/markdown" });
 }
 
-function markdownOf(block: Block, agentId: string): string {
+function markdownOf(block: Block, agentId: string): string | [] {
   switch (block.type) {
     case "input_text":
       return `## Prompt\n\n${block.text}\n\n## ${agentId}`;
     case "output_text":
       return block.text;
+    case "end":
+      return [];
     case "reasoning":
     case "notice":
+      if (isPassing(block)) return [];
       return block.text.replace(/^/gm, "> ");
     case "tool": {
       const { name, title, input, diffs = [], output } = block.call;

@@ -7,29 +7,39 @@ import type { Blocks } from "./blocks";
 
 const EVENTS_PER_PAGE = 1000;
 
+/** Backward from a cursor, a sequence or the newest Item; or forward from a sequence. */
+export type Start =
+  { cursor?: string | null; throughSequence?: number } | { afterSequence: number; limit: number };
+
 export interface Page {
-  nextCursor: string | null;
+  olderCursor: string | null;
+  /** In the direction that was read. */
+  hasMore: boolean;
   coveredSequence: number;
-  /** Where the page's first Item starts, and whether a Turn starts on the page. */
+  /** Where the page's first and last Items start, and whether a Turn starts on the page. */
   firstSequence: number;
+  lastSequence: number;
   startsTurn: boolean;
 }
 
-/** Pages go backward from the newest. */
 export async function readPage(
   connection: Connection,
   sessionId: string,
-  cursor: string | null,
+  start: Start,
   blocks: Blocks,
 ): Promise<Page> {
   try {
-    const page = await connection.request("transcript/query", { sessionId, cursor });
+    const page = await ("afterSequence" in start
+      ? connection.request("transcript/later/query", { sessionId, ...start })
+      : connection.request("transcript/query", { sessionId, ...start }));
     page.items.forEach((item) => blocks.addItem(item));
     page.events.forEach((event) => blocks.addEvent(event));
     return {
-      nextCursor: page.olderCursor,
+      olderCursor: page.olderCursor,
+      hasMore: page.hasMore,
       coveredSequence: page.coveredSequence,
       firstSequence: page.items[0]?.firstSequence ?? 0,
+      lastSequence: page.items.at(-1)?.firstSequence ?? 0,
       startsTurn: page.items.some((item) => item.role === "user"),
     };
   } catch (error) {
@@ -37,9 +47,11 @@ export async function readPage(
     const { details } = error;
     await readFromLog(connection, sessionId, details, blocks);
     return {
-      nextCursor: details.next_cursor!,
+      olderCursor: details.next_cursor!,
+      hasMore: true,
       coveredSequence: details.covered_sequence!,
       firstSequence: details.first_sequence!,
+      lastSequence: details.first_sequence!,
       startsTurn: false,
     };
   }

@@ -24,7 +24,7 @@ export function activityOf({ activeTurn: turn }: Session): Activity {
   return turn.pendingActionId ? "blocked" : "running";
 }
 
-export function titleOf(session: Session): string {
+export function titleOf(session: Pick<Session, "title">): string {
   return session.title || "Untitled Session";
 }
 

@@ -1,3 +1,5 @@
+import type { Usage } from "../api/types";
+
 const BYTE_UNITS = ["B", "kB", "MB", "GB", "TB"];
 const MAX_TITLE = 60;
 
@@ -24,4 +26,32 @@ export function titleFrom(prompt: string): string {
     .trim();
   const characters = [...line.slice(0, 4 * MAX_TITLE)];
   return characters.length > MAX_TITLE ? `${characters.slice(0, MAX_TITLE).join("").trimEnd()}…` : line;
+}
+
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+
+function formatDuration(ms: number): string {
+  const seconds = Math.round(ms / 1000);
+  if (seconds < 10) return `${Math.max(0.1, ms / 1000).toFixed(1)} s`;
+  if (seconds < 60) return `${seconds} s`;
+  const minutes = Math.floor(seconds / 60);
+  return minutes < 60
+    ? `${minutes} min ${seconds % 60} s`
+    : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+/** Time, and tokens if the agent counts them. */
+export function formatUsage({ durationMs, inputTokens = 0, outputTokens = 0 }: Partial<Usage>): string {
+  const tokens = `${COMPACT.format(inputTokens)} tokens in, ${COMPACT.format(outputTokens)} out`;
+  return [durationMs !== undefined && formatDuration(durationMs), inputTokens + outputTokens > 0 && tokens]
+    .filter(Boolean)
+    .join(" · ");
+}
+
+/** The exact counts. */
+export function describeUsage(usage: Partial<Usage>): string | undefined {
+  if (!usage.inputTokens && !usage.outputTokens) return undefined;
+  const count = (tokens = 0) => tokens.toLocaleString();
+  const input = `${count(usage.inputTokens)} input tokens, ${count(usage.cachedTokens)} of them cached`;
+  return `${input}\n${count(usage.outputTokens)} output tokens, ${count(usage.reasoningTokens)} of them reasoning`;
 }

@@ -1,4 +1,4 @@
-import { ArrowUp, Square } from "lucide-preact";
+import { ArrowUp, ListPlus, Square } from "lucide-preact";
 import type { ComponentChildren } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { useClient } from "../state/client";
@@ -12,8 +12,9 @@ interface Props {
   /** Names the draft, which is kept for as long as the tab is. */
   draftId: string;
   placeholder: string;
-  send(text: string): Promise<unknown>;
-  /** Given while a Turn runs, when nothing can be sent. */
+  /** Missing if the viewer may only stop. */
+  send?(text: string): Promise<unknown>;
+  /** Given while a Turn runs, when what is sent is queued. */
   stop?(): Promise<unknown>;
   children?: ComponentChildren;
 }
@@ -24,7 +25,7 @@ export function Composer({ draftId, placeholder, send, stop, children }: Props) 
   const [sending, runSend] = useTask();
   const [stopping, runStop] = useTask();
   const field = useRef<HTMLTextAreaElement>(null);
-  const canSend = online && !sending && !stop && text.trim() !== "";
+  const canSend = online && !sending && !!send && text.trim() !== "";
 
   useEffect(() => void (hasKeyboard.matches && field.current?.focus()), []);
   useLayoutEffect(() => {
@@ -36,7 +37,7 @@ export function Composer({ draftId, placeholder, send, stop, children }: Props) 
   function onSubmit(event: Event) {
     event.preventDefault();
     // The draft stays until the server has it on disk.
-    if (canSend) void runSend(() => send(text).then(() => setText("")));
+    if (canSend) void runSend(() => send!(text).then(() => setText("")));
   }
 
   function onKeyDown(event: KeyboardEvent) {
@@ -57,6 +58,9 @@ export function Composer({ draftId, placeholder, send, stop, children }: Props) 
         onKeyDown={onKeyDown}
       />
       {children}
+      {stop && send && text.trim() && (
+        <IconButton class="send" type="submit" icon={ListPlus} label="Add to the queue" disabled={!canSend} />
+      )}
       {stop ? (
         <IconButton
           key="stop"

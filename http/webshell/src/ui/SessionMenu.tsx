@@ -5,6 +5,7 @@ import {
   Ellipsis,
   Lock,
   Pencil,
+  Search,
   Trash2,
   type LucideIcon,
 } from "lucide-preact";
@@ -12,7 +13,7 @@ import { useState } from "preact/hooks";
 import type { Session } from "../api/types";
 import { useClient } from "../state/client";
 import { exportSession } from "../state/export";
-import { navigate, NEW_SESSION_URL } from "../state/route";
+import { navigate, NEW_SESSION_URL, searchUrl } from "../state/route";
 import { activityOf } from "../state/sessions";
 import { IconButton, Spinner } from "./controls";
 import { Dialog } from "./Dialog";
@@ -56,6 +57,7 @@ export function SessionMenu({ session }: { session: Session }) {
       <IconButton icon={Ellipsis} label="Session menu" popovertarget={MENU_ID} />
       <div id={MENU_ID} class="menu" popover="auto">
         {can.rename && entry(Pencil, "Rename", () => setDialog("rename"))}
+        {entry(Search, "Search this Session", () => navigate(searchUrl({ query: "", sessionId })))}
         {entry(Download, "Export as Markdown", () => run(save))}
         {can.sessionClose && active && entry(Lock, "Close", () => setDialog("close"), idle)}
         {can.sessionArchive && active && entry(Archive, "Archive", () => setDialog("archive"), idle)}

@@ -1,25 +1,30 @@
-import { SearchX } from "lucide-preact";
+import { CornerLeftUp, GitFork, SearchX } from "lucide-preact";
 import { useEffect, useState } from "preact/hooks";
 import { isRefusal } from "../api/errors";
 import type { Session } from "../api/types";
 import { useClient } from "../state/client";
-import { NEW_SESSION_URL } from "../state/route";
+import { navigate, NEW_SESSION_URL, sessionUrl, type Place } from "../state/route";
 import { activityOf, titleOf } from "../state/sessions";
 import { Transcript } from "../state/transcript";
+import { describeUsage, formatUsage } from "../text/format";
 import { ActionCard } from "./ActionCard";
 import { placeholderFor, UnaskedWarning } from "./agents";
 import { Composer } from "./Composer";
 import { EmptyState, Failure, Loading, Notice } from "./controls";
 import { useLoaded, useOpened } from "./hooks";
+import { Queue } from "./Queue";
 import { SessionMenu } from "./SessionMenu";
 import { TopBar } from "./TopBar";
 import { TranscriptView } from "./TranscriptView";
 
-export function SessionPage({ sessionId }: { sessionId: string }) {
+export function SessionPage({ sessionId, place }: { sessionId: string; place?: Place }) {
   const { connection, sessions } = useClient();
   const [attempt, setAttempt] = useState(0);
   const refresh = () => sessions.refresh(sessionId);
-  const transcript = useOpened(() => new Transcript(connection, sessionId, refresh), [attempt]);
+  const transcript = useOpened(
+    () => new Transcript(connection, sessionId, place?.sequence, refresh),
+    [attempt],
+  );
   const failure = transcript.failure.value;
   useEffect(refresh, [attempt, failure]);
   const session = sessions.known.value.get(sessionId);
@@ -41,16 +46,40 @@ export function SessionPage({ sessionId }: { sessionId: string }) {
   }
   return (
     <>
-      <TopBar title={titleOf(session)} subtitle={subtitleOf(session)}>
+      <TopBar title={titleOf(session)} subtitle={<Subtitle session={session} />}>
+        <Origin session={session} />
         <SessionMenu session={session} />
       </TopBar>
-      <TranscriptView transcript={transcript} session={session} />
-      <Dock session={session} />
+      <TranscriptView transcript={transcript} session={session} place={place} />
+      <Dock session={session} transcript={transcript} />
     </>
   );
 }
 
-function subtitleOf({ agentId, workspace }: Session): string {
+function Subtitle({ session }: { session: Session }) {
+  const { usage } = session;
+  const used = usage.durationMs + usage.inputTokens + usage.outputTokens > 0;
+  return (
+    <>
+      {settingOf(session)}
+      {used && <span title={describeUsage(usage)}> · {formatUsage(usage)}</span>}
+    </>
+  );
+}
+
+function Origin({ session: { parentSessionId, forkedFrom } }: { session: Session }) {
+  const [sessionId, Icon, label] = parentSessionId
+    ? [parentSessionId, CornerLeftUp, "Parent Session"]
+    : [forkedFrom?.sessionId, GitFork, "Original Session"];
+  if (!sessionId) return null;
+  return (
+    <a class="button origin" href={sessionUrl(sessionId)} aria-label={label} title={label}>
+      <Icon /> <span>{label}</span>
+    </a>
+  );
+}
+
+function settingOf({ agentId, workspace }: Session): string {
   if (!workspace) return agentId;
   const { workspaceId, cwdRelative } = workspace;
   return `${agentId} in ${cwdRelative === "." ? workspaceId : `${workspaceId}/${cwdRelative}`}`;
@@ -73,17 +102,25 @@ function Missing() {
 }
 
 /** What the viewer can do next, under the transcript. */
-function Dock({ session }: { session: Session }) {
+function Dock({ session, transcript }: { session: Session; transcript: Transcript }) {
   const { connection } = useClient();
   const { sessionId, agentId, activeTurn: turn, capabilities } = session;
   const agents = useLoaded(() => connection.request("agents/query", {})).value?.data;
   const agent = agents?.find((agent) => agent.agentId === agentId);
   const canStop = turn && capabilities.cancel && activityOf(session) !== "idle";
+
+  async function send(text: string) {
+    const input = [{ type: "input_text" as const, text }];
+    await connection.command("turns/submit", { sessionId, input, queue: activityOf(session) !== "idle" });
+    if (transcript.laterAfter.peek()) setTimeout(navigate, 0, sessionUrl(sessionId)); // once the draft is cleared
+  }
+
   return (
     <div class="dock column">
       {turn?.pendingActionId && (
         <ActionCard key={turn.pendingActionId} session={session} actionId={turn.pendingActionId} />
       )}
+      {session.queue && <Queue session={session} version={transcript.queueVersion.value} />}
       {session.status === "failed" && (
         <Notice tone="error">This Session keeps failing. The server's log says why.</Notice>
       )}
@@ -92,10 +129,8 @@ function Dock({ session }: { session: Session }) {
           {agent && <UnaskedWarning agent={agent} mode={session.approvalMode} />}
           <Composer
             draftId={sessionId}
-            placeholder={placeholderFor(agent)}
-            send={(text) =>
-              connection.command("turns/submit", { sessionId, input: [{ type: "input_text", text }] })
-            }
+            placeholder={canStop ? "Queue the next prompt" : placeholderFor(agent)}
+            send={capabilities.workspaceTurns ? send : undefined}
             stop={
               canStop
                 ? () => connection.command("turns/cancel", { sessionId, turnId: turn.turnId })

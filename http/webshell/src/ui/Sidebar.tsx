@@ -1,11 +1,22 @@
 import { signal } from "@preact/signals";
-import { Archive, Bell, BellOff, LogOut, Search, SquarePen, X } from "lucide-preact";
+import {
+  Archive,
+  Bell,
+  BellOff,
+  CornerDownRight,
+  GitFork,
+  ListFilter,
+  LogOut,
+  Search,
+  SquarePen,
+  X,
+} from "lucide-preact";
 import { useEffect, useRef } from "preact/hooks";
 import type { Session } from "../api/types";
 import { signOut } from "../state/auth";
 import { useClient } from "../state/client";
 import { canNotify, notifying, toggleNotifications } from "../state/notifications";
-import { NEW_SESSION_URL, openSessionId, sessionUrl } from "../state/route";
+import { navigate, NEW_SESSION_URL, openSessionId, searchUrl, sessionUrl } from "../state/route";
 import { activityOf, titleOf } from "../state/sessions";
 import { formatMoment } from "../text/format";
 import { Failure, IconButton, Loading, Logo } from "./controls";
@@ -33,16 +44,26 @@ export function Sidebar() {
           <strong>Greenroom</strong>
           <IconButton class="narrow-only" icon={X} label="Hide Sessions" onClick={closeDrawer} />
         </header>
-        <a ref={newSession} class="button" href={NEW_SESSION_URL} onClick={closeDrawer}>
-          <SquarePen /> New Session
-        </a>
+        <div class="buttons" onClick={closeDrawer}>
+          <a ref={newSession} class="button" href={NEW_SESSION_URL}>
+            <SquarePen /> New Session
+          </a>
+          <a
+            class="button"
+            href={searchUrl({ query: title })}
+            aria-label="Search messages"
+            title="Search messages (Ctrl+K)"
+          >
+            <Search />
+          </a>
+        </div>
         <div class="filter">
           <label>
-            <Search />
+            <ListFilter />
             <input
               type="search"
               aria-label="Search titles"
-              placeholder={archived ? "Search the archive" : "Search"}
+              placeholder={archived ? "Filter the archive" : "Filter by title"}
               maxLength={256}
               value={title}
               onInput={(event) => sessions.search({ title: event.currentTarget.value })}
@@ -87,6 +108,11 @@ function SessionLinks() {
       ) : (
         <Loading>Loading…</Loading>
       )}
+      {title.trim() && (
+        <button class="link" onClick={() => (navigate(searchUrl({ query: title })), closeDrawer())}>
+          <Search /> Search messages instead
+        </button>
+      )}
     </nav>
   );
 }
@@ -96,7 +122,10 @@ function SessionLink({ session }: { session: Session }) {
   return (
     <a href={sessionUrl(session.sessionId)} aria-current={current && "page"} onClick={closeDrawer}>
       <span class="title">{titleOf(session)}</span>
-      <span class="agent">{session.agentId}</span>
+      <span class="agent">
+        {session.parentSessionId ? <CornerDownRight /> : session.forkedFrom && <GitFork />}
+        {session.agentId}
+      </span>
       <Badge session={session} />
     </a>
   );

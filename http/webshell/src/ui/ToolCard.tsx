@@ -1,14 +1,17 @@
 import * as icons from "lucide-preact";
 import type { ComponentType } from "preact";
-import { useState } from "preact/hooks";
+import { useContext, useEffect, useState } from "preact/hooks";
 import type { Artifact, ToolCall } from "../api/types";
 import type { ToolBlock } from "../state/blocks";
 import { useClient } from "../state/client";
+import { sessionUrl } from "../state/route";
+import { activityOf } from "../state/sessions";
 import { formatBytes } from "../text/format";
 import { Terminal } from "../text/Terminal";
 import { Spinner } from "./controls";
 import { downloadArtifact } from "./download";
 import { useTask } from "./hooks";
+import { OpenSession } from "./openSession";
 import { commandOf, ToolInput } from "./ToolInput";
 
 const FITS_TITLE = /^[ -~]{0,60}$/;
@@ -27,7 +30,7 @@ const KIND_ICONS = new Map<string | undefined, icons.LucideIcon>([
 export function ToolCard({ block }: { block: ToolBlock }) {
   const { call, status } = block;
   const [chosen, choose] = useState<boolean>();
-  const Icon = KIND_ICONS.get(call.toolKind) ?? icons.Wrench;
+  const Icon = call.childSessionId ? icons.Bot : (KIND_ICONS.get(call.toolKind) ?? icons.Wrench);
   const command = commandOf(call.input);
   const title = call.title ?? command ?? call.name ?? "Tool";
   const output = call.output ?? call.result?.preview?.text;
@@ -54,7 +57,33 @@ export function ToolCard({ block }: { block: ToolBlock }) {
           <Footer call={call} />
         </div>
       )}
+      <Decided block={block} />
+      {call.childSessionId && <Child sessionId={call.childSessionId} running={status === "in_progress"} />}
     </section>
+  );
+}
+
+function Decided({ block: { turnId, call } }: { block: ToolBlock }) {
+  const decision = useContext(OpenSession).decisions?.of(turnId, call.toolCallId);
+  if (!decision) return null;
+  const { option, decidedBy } = decision;
+  const [Icon, deed] = option.id === "deny" ? [icons.ShieldX, "Denied"] : [icons.ShieldCheck, "Allowed"];
+  return (
+    <p class="aside">
+      <Icon /> {["Allow", "Deny"].includes(option.label) ? deed : `“${option.label}” chosen`} by {decidedBy}
+    </p>
+  );
+}
+
+function Child({ sessionId, running }: { sessionId: string; running: boolean }) {
+  const { sessions } = useClient();
+  const child = sessions.known.value.get(sessionId);
+  useEffect(() => void (running && !child && sessions.refresh(sessionId)), []);
+  return (
+    <a class="aside" href={sessionUrl(sessionId)}>
+      <icons.CornerDownRight /> Open the child Session
+      {child && activityOf(child) === "blocked" && <span class="badge warning">Needs approval</span>}
+    </a>
   );
 }
 

@@ -8,7 +8,7 @@ import { drawerOpen } from "./Sidebar";
 
 interface Props {
   title: string;
-  subtitle?: string;
+  subtitle?: ComponentChildren;
   children?: ComponentChildren;
 }
 
