@@ -43,7 +43,11 @@ class Launcher:
 
     async def hidden_from(self, root: Path, policy: ProcessPolicy) -> list[Path]:
         """What file tools, which run in the server's process, keep out of: no less than a sandbox does."""
-        others = [path for path in self._workspaces if path != root] if await self._sandboxes(policy) else []
+        others = []
+        if await self._sandboxes(policy):
+            others = [path for path in self._workspaces if path != root]
+            code = await trio.to_thread.run_sync(sandbox.own_code)
+            others += [path for path in code if path.is_relative_to(root)]
         # /proc has the server's environment, and its next start may read a config file that is not there yet.
         return [*self._private, *others, *map(Path, (*sandbox.SYSTEM_SECRETS, "/proc", "greenroom.toml"))]
 
@@ -62,6 +66,13 @@ class Launcher:
                 "workspace_unavailable",
                 "This Workspace is the server's data directory, which a sandbox hides. "
                 "Give the Workspace or `data_dir` a folder of its own.",
+            )
+        if place.root.resolve() in sandbox.own_code():
+            raise Conflict(
+                "workspace_unavailable",
+                "The server imports Python code from this Workspace's folder, so a sandbox would confine "
+                "nothing. Move the config file and its Python agents to a subfolder, or another folder; "
+                "and do not use `python -m` in this one.",
             )
         place.home.mkdir(mode=0o700, parents=True, exist_ok=True)
 

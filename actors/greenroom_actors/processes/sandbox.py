@@ -4,9 +4,13 @@ Every path is the same inside as outside. Of the entries in a layout, the neares
 """
 
 import functools
+import os
 import shutil
+import stat
 import subprocess
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -48,24 +52,48 @@ def _try_out(program: str) -> None:
 
 
 def lay_out(place: Place, private: Iterable[Path], workspaces: Iterable[Path]) -> Layout:
-    """`private` paths are always hidden. Other Workspaces are too, unless a mount names exactly them."""
+    """`private` paths are always hidden. Other Workspaces are too, unless a mount names exactly them.
+
+    The server's own code is never writable.
+    """
     readable = [path for path in (*map(Path, SYSTEM), *place.policy.mounts) if path.exists()]
     writable = [path for path in (*place.policy.writable_mounts, place.root, place.home) if path.exists()]
     layout: Layout = {**_BASICS, **dict.fromkeys(readable, "read"), **dict.fromkeys(writable, "write")}
     shown = {path: path.resolve() for path in (*readable, *writable)}
-    secrets = _real(workspaces).difference(shown.values()) | _real([*private, *map(Path, SYSTEM_SECRETS)])
-    for secret in sorted(secrets):
+    unless_named = _real([*workspaces, *_not_for_everyone()]).difference(shown.values())
+    secrets = unless_named | _real([*private, *map(Path, SYSTEM_SECRETS)])
+    for covered in sorted(secrets | own_code()):
         for path, real in shown.items():
-            if secret.is_relative_to(real):
-                inside = path / secret.relative_to(real)
-                if access_to(inside, layout) != "hidden":
+            if covered.is_relative_to(real):
+                inside = path / covered.relative_to(real)
+                if covered in secrets and access_to(inside, layout) != "hidden":
                     layout[inside] = "hidden"
+                elif access_to(inside, layout) == "write":
+                    layout[inside] = "read"
     # A mount point cannot be renamed. So no process can move a secret out from under its cover,
     # or put a link where the next sandbox expects a mount.
     for parent in {parent for path in layout for parent in path.parents}:
         if access_to(parent, layout) == "write":
             layout[parent] = "write"
     return layout
+
+
+def own_code() -> set[Path]:
+    """The folders that the server imports from. Whoever writes there gets all its rights."""
+    return _real(map(Path, (sys.prefix, sys.base_prefix, *sys.path)))
+
+
+@functools.cache
+def _not_for_everyone() -> list[Path]:
+    """What /etc keeps from other users, but may not keep from the server's."""
+    found = []
+    for parent, folders, files in os.walk("/etc"):
+        for name in [*folders, *files]:
+            with suppress(FileNotFoundError):
+                if not (path := Path(parent, name)).lstat().st_mode & stat.S_IROTH:
+                    found.append(path)
+        folders[:] = [name for name in folders if Path(parent, name) not in found]
+    return found
 
 
 def _real(paths: Iterable[Path]) -> set[Path]:
