@@ -44,7 +44,9 @@ def private_traceback(error: BaseException) -> str:
     """For the field `exception`: where an agent failed, and of what type, without what it said."""
     if _standard.isEnabledFor(logging.DEBUG):
         return "".join(traceback.format_exception(error)).rstrip()
-    lines, seen, pending = [], set(), [error]
+    lines: list[str] = []
+    seen: set[int] = set()
+    pending = [error]
     while pending:
         if id(error := pending.pop()) in seen:
             continue

@@ -80,7 +80,8 @@ class App:
         # A proxy may or may not strip the prefix, and local clients do not know it.
         if (prefix := self._origins.prefix) and f"{scope['path']}/".startswith(f"{prefix}/"):
             scope["path"] = scope["path"].removeprefix(prefix) or "/"
-        releases = scope["state"]["releases"] = []  # a response outlives its handler
+        releases: list[Callable[[], None]] = []  # run here, since a response outlives its handler
+        scope["state"]["releases"] = releases
         try:
             await self._quart.asgi_app(scope, receive, send)
         finally:

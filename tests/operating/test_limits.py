@@ -11,6 +11,7 @@ from greenroom_actors.limits import Limits
 from greenroom_actors.usecases.listing import SessionList
 from greenroom_http import server as http_server
 from greenroom_http.connection import MAX_HEADERS
+from greenroom_storage.errors import Busy
 from tests.contract.support import Puppet, advance, hold, idle, one_database, read_raw, send_raw
 from tests.support.agents import script
 from tests.support.api import SESSIONS, SHELL, blocks, eventually, ok, refusal, text_of
@@ -138,6 +139,28 @@ async def test_a_tenants_running_turns_are_limited_and_queued_input_is_never_ref
         assert not ok(await api.submit(waiting, "hi", key="k"))["replayed"]
         await idle(api, waiting)
         assert server.core.context.running_turns.total == 0
+
+
+@one_database
+async def test_child_sessions_count_and_a_parent_never_waits_for_room(serve):
+    async def nest(turn):
+        if turn.text == "parent":
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(turn.spawn, "first child")
+                await child_runs.wait()
+                try:
+                    await turn.spawn("second child")
+                except Busy as refused:
+                    await turn.say(refused.code)
+                nursery.cancel_scope.cancel()
+        else:
+            child_runs.set()
+            await trio.sleep_forever()
+
+    child_runs = trio.Event()
+    async with serve(agents={"nest": nest}, limits={"turns_per_tenant": 2}) as server:
+        assert text_of(await server.api.turn(await server.api.create("nest"), "parent")) == "too_many_turns"
+        await eventually(lambda: server.core.context.running_turns.total == 0)
 
 
 @one_database

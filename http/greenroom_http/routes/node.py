@@ -68,7 +68,10 @@ async def status(call: Call) -> Status:
     shown = heapq.nlargest(
         SESSIONS_SHOWN, actors, lambda a: (a.failed, a.mailbox_depth, a.projection_lag, bool(a.running_turn))
     )
-    membership = core.cluster.membership if core.cluster else None
+    cluster = None
+    if core.cluster:
+        membership = core.cluster.membership
+        cluster = Cluster(membership.node_id, membership.leased, sorted(membership.peers))
     return Status(
         version=version("greenroom"),
         url=call.app.base_url,
@@ -79,7 +82,7 @@ async def status(call: Call) -> Status:
         connections=call.app.capacity.connections,
         tasks=[Task(**child._asdict()) for child in Supervisor.current().statistics()],
         sessions=[LiveSession(**actor._asdict()) for actor in shown],
-        cluster=membership and Cluster(membership.node_id, membership.leased, sorted(membership.peers)),
+        cluster=cluster,
     )
 
 
