@@ -1,7 +1,7 @@
 """A backup of an SQLite node: a data directory of its own, made from outside the server, which only reads.
 
-It holds no collector back. If one frees something that the copy of the database still names, that copy is
-made again; what has been copied beside it is kept, so each round is shorter.
+It holds no collector back. If one frees a blob that the copy of the database still names, that copy is
+made again; the blobs copied so far are kept, so the next round has only the newest to lose.
 """
 
 import os
@@ -41,8 +41,6 @@ OnProgress = Callable[[str, int, int | None], None]
 @dataclass
 class Backup:
     path: Path
-    blobs: int = 0
-    folders: int = 0
     skipped: list[str] = field(default_factory=list)  # what the original has lost, or we may not read
 
 
@@ -117,7 +115,8 @@ class _Round:
         async with open_to_read(f"sqlite:///{draft}") as copy:
             await self._drop_collected(copy)
             await self._copy_blobs(copy)
-            await self._copy_folders(copy)
+            if self._whole:
+                await self._copy_folders(copy)
         return self._whole
 
     async def _drop_collected(self, copy: Database) -> None:
@@ -125,22 +124,24 @@ class _Round:
         for session_id in self._into.sessions():
             if not await copy.read(audit.intact, session_id):
                 await trio.to_thread.run_sync(self._into.delete_session, session_id)
-        await trio.to_thread.run_sync(remove_tree, self._folder / "sessions")
 
     async def _copy_blobs(self, copy: Database) -> None:
         after: Row = ()
-        more = True
+        more, count = True, 0
         while more:
             rows, more = await copy.snapshot(audit.scan, SEGMENTS, None, after, settled=False)
             segments = SEGMENTS.decode([row.values for row in rows if row.intact])
-            with ThreadPoolExecutor(BLOBS_AT_ONCE) as threads:  # each waits for the disk, or for S3
-                copied = await trio.to_thread.run_sync(list, threads.map(self._copy_blob, segments))
+            copied = await trio.to_thread.run_sync(self._copy_some, segments)
             for segment, done in zip(segments, copied, strict=True):
                 if not done:
                     await self._miss(segment.blob_key)
-            self.backup.blobs += sum(copied)
-            self._on_progress("tool output", self.backup.blobs, None)
+            count += len(copied)
+            self._on_progress("tool output", count, None)
             after = rows[-1].key if rows else ()
+
+    def _copy_some(self, segments: list[Segment]) -> list[bool]:
+        with ThreadPoolExecutor(BLOBS_AT_ONCE) as threads:  # each waits for the disk, or for S3
+            return list(threads.map(self._copy_blob, segments))
 
     def _copy_blob(self, segment: Segment) -> bool:
         # The bytes, and not a hard link: damage to the original must not reach its backup.
@@ -158,13 +159,13 @@ class _Round:
             self._whole = False
 
     async def _copy_folders(self, copy: Database) -> None:
-        for path in await trio.to_thread.run_sync(sorted, (self._settings.data_dir / "sessions").glob("*")):
+        """As they are now. No row depends on them, and one that is gone is a deleted Session's."""
+        paths = await trio.to_thread.run_sync(sorted, (self._settings.data_dir / "sessions").glob("*"))
+        for done, path in enumerate(paths):
+            self._on_progress("Sessions' folders", done, len(paths))
             if await copy.read(audit.intact, path.name):
                 target = self._folder / "sessions" / path.name
                 self.backup.skipped += await trio.to_thread.run_sync(_copy_tree, path, target)
-                self._whole &= await self._live.read(audit.intact, path.name)
-                self.backup.folders += 1
-                self._on_progress("Sessions' folders", self.backup.folders, None)
 
 
 def _copy_tree(root: Path, target: Path) -> list[str]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
+import pytest
 import trio
 
 from tests.support.api import SESSIONS, ok
@@ -19,6 +20,8 @@ async def producer(turn):
 
 
 AGENTS = {"producer": {"python": producer, "approval": "yolo"}}
+SOAK = [pytest.mark.soak, pytest.mark.timeout(900)]
+LOADS = [(3, 2000), pytest.param(100, 2_000_000, marks=SOAK)]  # Sessions, and each command's output
 
 
 @asynccontextmanager

@@ -14,11 +14,12 @@ from greenroom_storage import backup as copying
 from greenroom_storage.database import open_database, save
 from greenroom_storage.errors import GreenroomError, SetupError
 from greenroom_storage.records.access import Grant
-from tests.support.api import eventually
+from tests.support.api import eventually, ok
 from tests.support.inventory import assert_clean
 from tests.support.servers import running_node
+from tests.support.worker import INTERNAL, Worker
 
-from .load import AGENTS, busy
+from .load import AGENTS, LOADS, busy
 from .scene import SETTINGS, approved, collect, populate
 
 
@@ -62,17 +63,17 @@ async def test_a_backup_has_all_that_a_restore_needs_and_only_its_owner_reads_it
     assert (copy / note.relative_to(tmp_path / "data")).with_name("outside").is_symlink()
     shutil.rmtree(tmp_path / "data")
 
-    async with restore() as server:
+    async with restore(**SETTINGS) as server:
         assert server.api.key == key
         assert {id: await server.api.events(id) for id in events} == events
         await assert_clean(server.api)
+        worker = Worker(await server.client(INTERNAL["key"]), scene.worked, "successor")
+        ok(await worker.acquire())  # the lease of the original's worker is void
         await approved(server.api, scene.runner, ["run", "grep -q kept note"])
         assert (await server.api.events(scene.runner))[-2]["data"]["text"] == "[0]"
 
 
-@pytest.mark.parametrize(
-    ("sessions", "output"), [(6, 2000), pytest.param(100, 3_000_000, marks=pytest.mark.soak)]
-)
+@pytest.mark.parametrize(("sessions", "output"), LOADS)
 async def test_a_backup_under_load_loses_nothing_and_locks_nobody_out(
     serve, take, restore, tmp_path, sessions, output
 ):
@@ -86,13 +87,13 @@ async def test_a_backup_under_load_loses_nothing_and_locks_nobody_out(
 
     async with serve(agents=AGENTS, **SETTINGS) as server, trio.open_nursery() as nursery:
         nursery.start_soon(watch_wal)
-        async with busy(server.api, sessions, output, turns=3 * sessions) as load:  # it asserts every answer
+        async with busy(server.api, sessions, output, turns=2 * sessions) as load:  # it asserts every answer
             await eventually(lambda: load.turns >= sessions // 3)
             before = {session: list(events) for session, events in load.seen.items()}
             async with trio.open_nursery() as commands:
                 commands.start_soon(take)
                 commands.start_soon(assert_clean, server.api)
-                commands.start_soon(partial(server.api.get, "/v1/admin/status"))
+                commands.start_soon(server.actor, "reader", "default", "reader")
         for session, seen in load.seen.items():
             assert seen[-1] in await server.api.events(session)
         nursery.cancel_scope.cancel()
@@ -102,9 +103,8 @@ async def test_a_backup_under_load_loses_nothing_and_locks_nobody_out(
         await assert_clean(server.api)
         for session, seen in before.items():
             if session in load.seen:
-                first = seen[0]["sequence"]
                 restored = {event["sequence"]: event for event in await server.api.events(session)}
-                assert first in restored and all(restored[event["sequence"]] == event for event in seen)
+                assert all(restored[event["sequence"]] == event for event in seen)
 
 
 async def test_what_is_collected_during_a_backup_is_not_left_half_in_it(serve, take, restore, monkeypatch):

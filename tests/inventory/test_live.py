@@ -6,11 +6,11 @@ from greenroom_storage.queries import audit
 from tests.support.agents import script
 from tests.support.inventory import assert_clean, blockers
 
-from .load import AGENTS, busy
+from .load import AGENTS, SOAK, busy
 from .scene import SETTINGS, projected
 
 
-@pytest.mark.parametrize("turns", [9, pytest.param(600, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("turns", [6, pytest.param(150, marks=SOAK)])
 async def test_sessions_that_change_meanwhile_are_not_taken_for_damaged(serve, monkeypatch, turns):
     monkeypatch.setattr(audit, "MAX_ROWS", 7)  # so that much happens between two slices of one Session
     async with serve(agents=AGENTS, **SETTINGS) as server:

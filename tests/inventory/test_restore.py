@@ -16,7 +16,7 @@ from tests.support.api import SESSIONS, eventually, ok, refusal
 from tests.support.inventory import assert_clean
 from tests.support.postgres import find_binaries
 
-from .load import AGENTS, busy
+from .load import AGENTS, LOADS, busy
 
 
 class Sqlite:
@@ -152,9 +152,11 @@ async def test_what_the_copy_had_ahead_of_it_does_not_run_again(serve, backups):
 
 
 @pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
-async def test_a_dump_taken_under_load_passes_the_inventory(serve, backups):
-    async with serve(agents=AGENTS) as server, busy(server.api, 3) as load:
-        await eventually(lambda: load.turns >= 3)
+@pytest.mark.parametrize(("sessions", "output"), LOADS)
+async def test_a_dump_taken_under_load_passes_the_inventory(serve, backups, sessions, output):
+    async with serve(agents=AGENTS) as server, busy(server.api, sessions, output, 2 * sessions) as load:
+        await eventually(lambda: load.turns >= sessions // 3)
+        await server.actor("reader", role="reader")
         await backups.save()
     await backups.restore()
     async with serve(agents=AGENTS) as server:

@@ -23,7 +23,7 @@ class Sqlite:
         self, tx: Transaction, tables: list[Table[Any]], types: Mapping[type, str]
     ) -> tuple[Objects, Objects]:
         declared = {name: sql for table in tables for name, sql in _statements(table, types).items()}
-        found = dict(await tx.fetch(_CATALOG))
+        found = {row[0]: row[1] for row in await tx.fetch(_CATALOG)}
         for part in (part for table in tables for part in table.parts(SqliteObject)):
             for name in (f"{part.name}_{suffix}" for suffix in part.shadows):
                 declared[name] = found.get(name, "CREATE TABLE")  # its text is up to SQLite's version

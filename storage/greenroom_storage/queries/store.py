@@ -45,6 +45,7 @@ async def take_up(tx: Transaction, origin_query: str) -> Store:
     await tx.fetch(
         f"UPDATE turns SET resumes_left = 0 WHERE (session_id, accepted_sequence) IN ({unfinished})"
     )
+    await tx.fetch("UPDATE journal_heads SET lease_until = 0 WHERE NOT sealed AND owner_epoch IS NULL")
     await queue.pause_all(tx)
     [(now,)] = await tx.fetch("SELECT {now}")
     return await _save(tx, Store(store.lineage, new_id("store"), origin, now))
