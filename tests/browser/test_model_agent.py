@@ -44,6 +44,7 @@ def test_parent_and_child_link_to_each_other_and_a_retry_shows_while_it_waits(si
     ]
     tab.open(site.create("Go.", agent="local", title="The parent"))
     tab.tools.get_by_role("link", name="Open the child Session Needs approval").click()
+    expect(tab.heading).not_to_have_text("The parent")
     tab.button("Deny").click()
     expect(tab.tools).to_contain_text("Denied by admin")
     expect(tab.answers).to_have_text(["I may not."])

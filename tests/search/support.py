@@ -24,3 +24,7 @@ async def indexed(server):
 
     await eventually(projected)
     await server.core.search.indexer.drain()
+
+
+async def collected(server):
+    await eventually(lambda: rows(server, "SELECT 1 FROM retirements WHERE stage = 'collected'"))

@@ -12,7 +12,7 @@ from greenroom_storage.queries import indexing
 from tests.support.api import SESSIONS, eventually, ok
 from tests.support.servers import ADMIN_KEY, ServerProcess, running_node
 
-from .support import hits, indexed, rows, snippets
+from .support import collected, hits, indexed, rows, snippets
 
 
 async def long_winded(turn):
@@ -94,6 +94,14 @@ async def test_a_rebuild_loses_no_message_that_waits(no_background, server, api)
     assert len(await hits(api, "needle")) == 2
 
 
+async def test_a_damaged_message_holds_up_no_other(no_background, server, api):
+    await api.turn(session := await api.create(), "needle")
+    await api.items(session)
+    await server.database.write(lambda tx: tx.fetch("UPDATE items SET parts = $1 WHERE role = 'user'", b"[{"))
+    await indexed(server)
+    assert await snippets(api, "needle") == ["You said: needle"]
+
+
 async def test_a_turn_is_found_after_the_server_was_killed_at_its_end(tmp_path, database_url):
     with ServerProcess(tmp_path, database_url) as server:
         async with server.api() as api:
@@ -119,7 +127,7 @@ async def test_a_fork_is_found_after_its_parent_is_collected(serve):
         )
 
         ok(await api.command("DELETE", f"{SESSIONS}/{parent}"))
-        await eventually(lambda: rows(server, "SELECT 1 FROM sessions WHERE collected"))
+        await collected(server)
         assert [hit["session_id"] for hit in await hits(api, "needle")] == [fork, fork]
 
 
@@ -144,7 +152,7 @@ async def test_collection_leaves_no_word_behind(serve, database_url):
         kept, gone = await api.create(text="needle"), await api.create(text="needle xylophonist")
         await indexed(server)
         ok(await api.command("DELETE", f"{SESSIONS}/{gone}"))
-        await eventually(lambda: rows(server, "SELECT 1 FROM sessions WHERE collected"))
+        await collected(server)
 
         assert await rows(server, "SELECT DISTINCT session_id FROM passages") == [(kept,)]
         assert len(await hits(api, "needle")) == 2

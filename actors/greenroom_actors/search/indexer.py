@@ -7,6 +7,7 @@ The work runs on Trio's thread in short steps: in a thread it would hold the GIL
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
+import msgspec
 import trio
 
 from greenroom_storage.committer import Committer
@@ -97,7 +98,11 @@ class Indexer:
         jobs = await self._database.read(indexing.jobs, lane, MESSAGES_PER_READ, session_id)
         batch = _Batch(self._database, rest)
         for job in sorted(jobs, key=lambda job: job.item.first_sequence if job.item else 0):
-            await batch.add(job)
+            try:
+                await batch.add(job)
+            except msgspec.DecodeError:  # a rebuild repairs it, and asks again
+                logger.warning("damaged message not indexed", session=job.entry.session_id)
+                await batch.add(msgspec.structs.replace(job, item=None))
         await batch.write()
         return bool(jobs)
 
