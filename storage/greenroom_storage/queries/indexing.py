@@ -102,8 +102,8 @@ async def _placed(tx: Transaction, drafts: Sequence[Draft]) -> list[Passage]:
         if draft.entry_id in places:
             start, highest, placed = places[draft.entry_id]
             if placed is None and draft.entry_id not in floors:
-                floors[draft.entry_id] = free.get(start, start if highest is None else highest + 1)
-                free[start] = floors[draft.entry_id] + draft.passage.id + 1
-            floor = floors.get(draft.entry_id, placed)
+                floors[draft.entry_id] = free.setdefault(start, start if highest is None else highest + 1)
+                free[start] += draft.passage.id + 1
+            floor = floors[draft.entry_id] if placed is None else placed
             passages.append(replace(draft.passage, id=floor + draft.passage.id, floor=floor))
     return passages
