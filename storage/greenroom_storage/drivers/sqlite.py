@@ -96,6 +96,7 @@ class SqliteDriver:
         self._path = path
         self._read_only = read_only
         self._opened = AsyncExitStack()
+        self._closing = False
         self._writer: asyncio.LifoQueue[aiosqlite.Connection] = asyncio.LifoQueue()
         self._readers: asyncio.LifoQueue[aiosqlite.Connection] = asyncio.LifoQueue()
 
@@ -145,6 +146,7 @@ class SqliteDriver:
         await connection.executescript(pragmas)
 
     async def close(self) -> None:
+        self._closing = True
         await self._opened.aclose()
 
     async def run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
@@ -168,7 +170,7 @@ class SqliteDriver:
         except OSError as error:
             raise unavailable(error) from error
         finally:
-            if not going_on:
+            if not going_on and not self._closing:  # or it would wait for ever for the writer
                 await self._visit(self._writer, sweep.close)
 
     async def _visit(
