@@ -268,7 +268,7 @@ async def test_an_emoji_across_the_truncation_limit_is_kept_whole_or_left_out(ap
 
 
 async def test_a_revoked_key_ends_an_idle_stream_a_busy_socket_and_a_download(serve):
-    async with serve(agents=AGENTS) as server:
+    async with serve(agents=AGENTS, artifacts={"read_revalidation_interval": 0.5}) as server:
         admin, member = server.api, await server.actor("member", role="operator")
         artifact = await stdout_of(admin, "head -c 30000000 /dev/zero")
         busy = await admin.create("scripted", script(["count", 10**9, 0.001]), workspace="app")

@@ -30,7 +30,8 @@ async def test_the_client_calls_streams_and_uses_the_socket(serve, tmp_path, mon
         monkeypatch.setenv("SSL_CERT_FILE", str(tls["certificate"]))
         async with AsyncClient(https(server), server.api.key) as client:
             session = await client.create_session("flood")
-            assert await client.ask("100", session_id=session.id).text() == PIECE * 100
+            reply = await client.ask("100", session_id=session.id)
+            assert await reply.text() == PIECE * 100
             async for event in client.subscribe({session.id: 0}):
                 if event.type == "turn.completed":
                     break
