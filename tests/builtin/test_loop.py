@@ -243,9 +243,11 @@ async def test_a_model_that_never_stops_is_stopped(serve_model, model):
     assert len(model.requests) == 6
 
 
-async def test_the_next_prompt_works_after_a_cancel_between_parallel_calls(serve_model, model, tmp_path):
+async def test_the_next_prompt_works_after_a_cancel_between_parallel_calls(
+    serve_model_on_both, model, tmp_path
+):
     model.replies += [[shell("echo first"), shell("touch begun; sleep 600", 1), shell("touch never", 2)]]
-    async with serve_model() as server:
+    async with serve_model_on_both() as server:
         api, session = server.api, await server.api.create("local", "go", workspace="app")
         await eventually((tmp_path / "app/begun").exists)
         async with api.follow(session) as stream:
