@@ -1,4 +1,6 @@
+import importlib
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -143,6 +145,21 @@ async def test_the_servers_own_code_cannot_be_changed_or_moved(open_place, tmp_p
     assert (tmp_path / "app/made").exists()
     with pytest.raises(Conflict, match="imports Python code"):
         await open_place("app/venv/lib", sandbox=True)
+
+
+async def test_a_package_that_the_server_imported_is_its_own_code_too(open_place, tmp_path, monkeypatch):
+    plant(tmp_path, name := "project/agents/note")
+    (tmp_path / "project/agents/mine.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module("project.agents.mine")
+    for imported in "project", "project.agents", "project.agents.mine":
+        monkeypatch.setitem(sys.modules, imported, sys.modules.pop(imported))  # forgotten after the test
+    for root in "project", "project/agents":
+        with pytest.raises(Conflict, match="imports Python code"):
+            await open_place(root, sandbox=True)
+    where = await open_place(sandbox=True, writable_mounts=(tmp_path / "project/agents",))
+    await run(*where, f"echo changed > {tmp_path / name}")
+    assert await readable(where, tmp_path, name) == [name]
 
 
 async def test_what_etc_keeps_from_other_users_cannot_be_read(open_place):

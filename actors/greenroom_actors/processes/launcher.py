@@ -47,6 +47,7 @@ class Launcher:
         if await self._sandboxes(policy):
             others = [path for path in self._workspaces if path != root]
             code = await trio.to_thread.run_sync(sandbox.own_code)
+            await trio.to_thread.run_sync(self._check_root, root, code)
             others += [path for path in code if path.is_relative_to(root)]
         # /proc has the server's environment, and its next start may read a config file that is not there yet.
         return [*self._private, *others, *map(Path, (*sandbox.SYSTEM_SECRETS, "/proc", "greenroom.toml"))]
@@ -61,20 +62,24 @@ class Launcher:
                 "sandbox_unavailable",
                 f"This agent must run in a sandbox, but {reason}. Or give it `sandbox = false`.",
             )
-        if any(place.root.resolve() == path.resolve() for path in self._private):
+        self._check_root(place.root, sandbox.own_code())
+        place.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def _check_root(self, root: Path, code: set[Path]) -> None:
+        """Refuse a Workspace that a sandbox could not show."""
+        if any(root.resolve() == path.resolve() for path in self._private):
             raise Conflict(
                 "workspace_unavailable",
                 "This Workspace is the server's data directory, which a sandbox hides. "
                 "Give the Workspace or `data_dir` a folder of its own.",
             )
-        if place.root.resolve() in sandbox.own_code():
+        if root.resolve() in code:
             raise Conflict(
                 "workspace_unavailable",
                 "The server imports Python code from this Workspace's folder, so a sandbox would confine "
-                "nothing. Move the config file and its Python agents to a subfolder, or another folder; "
-                "and do not use `python -m` in this one.",
+                "nothing. Give the Workspace another folder, or move the config file and its Python agents "
+                "to a subfolder and start the server with --config. Do not use `python -m` in this folder.",
             )
-        place.home.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     async def layout(self, place: Place) -> sandbox.Layout:
         """What a sandbox in `place` shows."""

@@ -80,7 +80,12 @@ def lay_out(place: Place, private: Iterable[Path], workspaces: Iterable[Path]) -
 
 def own_code() -> set[Path]:
     """The folders that the server imports from. Whoever writes there gets all its rights."""
-    return _real(map(Path, (sys.prefix, sys.base_prefix, *sys.path)))
+    # A package lies below a folder of `sys.path`, so it may be a Workspace while that folder is none.
+    installed = (sys.prefix + os.sep, sys.base_prefix + os.sep)
+    specs = [getattr(module, "__spec__", None) for module in sys.modules.copy().values()]
+    packages = [path for spec in specs for path in getattr(spec, "submodule_search_locations", None) or ()]
+    folders = [*sys.path, *(path for path in packages if not str(path).startswith(installed))]
+    return _real(map(Path, (*installed, *folders)))
 
 
 @functools.cache
