@@ -31,7 +31,10 @@ _OVERFLOW = re.compile(
     r"|(prompt|input) (is )?too long",
     re.IGNORECASE,
 )
+# OpenAI's 429 for one request above the limit for a whole minute, which no wait would help.
+_OVER_RATE = re.compile("request too large", re.IGNORECASE)
 _NO_MODEL = re.compile(r"model_not_found|model.{0,200}(not found|not exist)", re.IGNORECASE)
+_REFUSALS = ("invalid_request_error", "data_inspection_failed")  # the second is DashScope's content filter
 
 
 class Transient(Exception):
@@ -89,6 +92,8 @@ class Endpoint:
             for following in rest:
                 line, pending = pending.decode(errors="replace"), bytearray(following)
                 name, _, data = line.partition(":")
+                if name == "error":  # llama.cpp's older builds
+                    name, data = "data", f'{{"error": {data}}}'
                 if name != "data" or not (data := data.strip()):
                     continue
                 if data == "[DONE]":
@@ -110,7 +115,7 @@ class Endpoint:
             )
         if status == 403:
             return GreenroomError("model_key_refused", f"The model endpoint {answered} {self._key_advice()}")
-        if status == 413 or (status != 429 and _OVERFLOW.search(body)):
+        if status == 413 or (_OVER_RATE if status == 429 else _OVERFLOW).search(body):
             return Overflow(f"The model endpoint {answered}")
         if status in (408, 429) or status >= 500:
             return Transient(f"The model endpoint {answered}", wait)
@@ -171,7 +176,7 @@ async def _start_of(body: AsyncIterator[bytes]) -> str:
 
 def _message_in(body: str) -> str:
     try:
-        value = json.loads(body)
+        value = json.loads(body.removeprefix("data:"))  # DashScope frames even a refusal as an event
     except (ValueError, RecursionError):
         return "" if body.lstrip().startswith("<") else body
     while isinstance(value, dict):
@@ -181,8 +186,10 @@ def _message_in(body: str) -> str:
 
 def _status_of(error: object) -> int:
     """For an error within a stream. vLLM and llama.cpp give a status as its code."""
-    code = error.get("code") if isinstance(error, dict) else None
-    return code if isinstance(code, int) and 400 <= code < 600 else 500
+    fields = error if isinstance(error, dict) else {}
+    if isinstance(code := fields.get("code"), int) and 400 <= code < 600:
+        return code
+    return 400 if fields.get("type") in _REFUSALS else 500
 
 
 def _seconds(text: str) -> float | None:
