@@ -11,6 +11,7 @@ import trio
 from greenroom import GreenroomError, Turn
 from greenroom_actors.agents import files
 from greenroom_actors.agents.files import Confinement
+from tests.processes.support import needs_sandbox
 from tests.support.api import ok
 from tests.support.model import call
 
@@ -119,6 +120,19 @@ async def test_no_path_leads_out_of_the_workspace_or_into_the_servers_files(serv
     assert told[0] == "Nothing was found." and "data" not in told[1] and told[2].startswith("Error: ")
     assert os.listdir(outside) == ["file"] and not (app / "data/new").exists()
     assert [(outside / "file").read_text(), config.read_text()] == ["secret", "# secret"]
+
+
+@pytest.mark.parametrize("tool", [read("file"), ("run_shell_command", {"command": "true"})])
+@needs_sandbox
+async def test_a_workspace_that_the_server_imports_from_fails_the_turn_with_advice(
+    serve_model, model, tmp_path, monkeypatch, tool
+):
+    model.replies.append(reply(tool))
+    async with serve_model(sandbox=True) as server:
+        monkeypatch.syspath_prepend(tmp_path / "app")
+        events = await server.api.turn(await server.api.create("local", workspace="app"), "go")
+    assert events[-1]["data"].get("code") == "workspace_unavailable"
+    assert "another folder" in events[-1]["data"]["message"]
 
 
 @pytest.mark.parametrize("swapped", ["folder", "folder/file"])

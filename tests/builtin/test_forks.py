@@ -6,7 +6,7 @@ from tests.support.model import say
 from .support import prompts, results, shell
 
 
-async def test_a_fork_remembers_tool_calls_up_to_its_turn(serve_model, model):
+async def test_a_fork_remembers_tool_calls_up_to_its_turn(serve_model_on_both, model):
     model.replies += [
         [shell("echo kept")],
         [say("One.")],
@@ -14,7 +14,7 @@ async def test_a_fork_remembers_tool_calls_up_to_its_turn(serve_model, model):
         [say("Two.")],
         [say("Three.")],
     ]
-    async with serve_model() as server:
+    async with serve_model_on_both() as server:
         api = server.api
         first = (await api.turn(parent := await api.create("local"), "first"))[0]["turn_id"]
         await api.turn(parent, "second")

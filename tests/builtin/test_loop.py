@@ -3,16 +3,18 @@
 import json
 
 import pytest
+import trio
 
-from greenroom.builtin import loop
+from greenroom import Turn
+from greenroom.builtin import endpoint, loop
 from greenroom.builtin.setup import model_agent
 from greenroom.catalog import Offering
 from greenroom.settings import load_settings
 from greenroom.settings.agents import AgentSettings
-from greenroom_storage.errors import SetupError
+from greenroom_storage.errors import SetupError, Unavailable
 from greenroom_storage.queries import memories
-from tests.support.api import SESSIONS, eventually, ok, text_of
-from tests.support.model import BREAK, call, event, refuse, say, think
+from tests.support.api import eventually, ok, text_of
+from tests.support.model import BREAK, HANG, call, event, refuse, say, think
 
 from .support import answers, notices, prompts, results, shell
 
@@ -119,6 +121,9 @@ async def test_overload_and_broken_replies_are_retried_visibly(serve_model, mode
         (refuse(200), "model_reply_unreadable", "base_url", 1),
         ([b"data: <html>\n\n"], "model_reply_unreadable", "chunk", 1),
         (refuse(400, "Range of input length should be [1, 9]"), "model_context_exceeded", "[1, 9]", 1),
+        (refuse(429, "Request too large for m on tokens per min"), "model_context_exceeded", "per min", 1),
+        ([event({"error": {"type": "data_inspection_failed"}})], "model_request_refused", "400", 1),
+        ([say("A"), b'error: {"code": 400, "message": "Bad"}\n\n'], "model_request_refused", "Bad", 1),
     ],
 )
 async def test_a_refusal_names_its_cause_and_no_secret(
@@ -132,6 +137,18 @@ async def test_a_refusal_names_its_cause_and_no_secret(
         assert model.keys == [f"Bearer {KEY}"] * requests
         assert text_of(await server.api.turn(session, "next")) == "ok"
     assert KEY[:12] not in json.dumps(events) + caplog.text
+
+
+async def test_a_model_that_refuses_parallel_calls_is_asked_without(serve_model, model):
+    model.replies += [refuse(400, "Unsupported parameter: 'parallel_tool_calls'"), [shell("true")]]
+    async with serve_model() as server:
+        assert text_of(await server.api.turn(await server.api.create("local"), "go")) == "ok"
+    assert ["parallel_tool_calls" in request for request in model.requests] == [True, False, False]
+
+
+def test_an_error_is_quoted_without_its_framing():
+    body = '{"error": {"code": "invalid_parameter_error", "message": "No."}}'
+    assert [endpoint._message_in(text) for text in (body, f"data: {body}\n\n")] == ["No."] * 2
 
 
 async def test_commands_never_get_the_models_key(serve_model, model, monkeypatch):
@@ -259,6 +276,43 @@ async def test_the_next_prompt_works_after_a_cancel_between_parallel_calls(
     assert not (tmp_path / "app/never").exists()
 
 
+async def test_the_model_remembers_a_cancelled_reply_but_not_a_withdrawn_one(serve_model, model):
+    model.replies += [[say("Withdrawn"), HANG], [say("Step one"), shell("touch never"), HANG]]
+    async with serve_model() as server:
+        async with server.api.follow(session := await server.api.create("local", "go")) as stream:
+            await stream.until("item.output_text.delta")
+    async with serve_model() as server, server.api.follow(session) as stream:
+        await stream.until("stream.reconciled")
+        ok(await server.api.cancel(session, (await stream.until("item.output_text.delta"))["turn_id"]))
+        assert (await stream.until())["type"] == "turn.cancelled"
+        await server.api.turn(session, "go on")
+        assert await answers(server.api, session) == ["Step one", "ok"]
+    assert model.requests[-1]["messages"][2:] == [
+        {"role": "assistant", "content": "Step one\n\n[The user stopped this reply here.]"},
+        {"role": "user", "content": "go on"},
+    ]
+
+
+async def test_an_outage_that_meets_several_calls_at_once_resumes_the_turn(serve_model, model, monkeypatch):
+    search, failing, both = Turn.search_files, [], trio.Event()
+
+    async def fail_at_first(*arguments, **named):
+        if both.is_set():
+            return await search(*arguments, **named)
+        failing.append(Unavailable("database_unavailable", "Down."))
+        if len(failing) == 2:
+            both.set()
+        with trio.CancelScope(shield=True):
+            await both.wait()
+        raise failing.pop()
+
+    monkeypatch.setattr(Turn, "search_files", fail_at_first)
+    model.replies += [[call("search_files", {}), call("search_files", {}, 1)]]
+    async with serve_model() as server:
+        assert text_of(await server.api.turn(await server.api.create("local"), "go")) == "ok"
+    assert results(model.requests[-1]) == ["Nothing was found."] * 2
+
+
 async def test_odd_text_spoils_neither_this_turn_nor_the_next(serve_model_on_both, model):
     raw = 'data: {"choices": [{"delta": {"content": "a\u2028b"}}]}\r\n\r\n: comment\n\n'.encode()
     odd = [say("\ud83d"), say("\ude00 \0 \ud83d "), raw[:45], raw[45:]]
@@ -272,17 +326,6 @@ async def test_odd_text_spoils_neither_this_turn_nor_the_next(serve_model_on_bot
     request = model.requests[-1]
     assert request["messages"][2]["content"] == "😀 \ufffd \ufffd a\u2028b"
     assert results(request)[0].startswith("a\ufffdb\ufffd\ufffd\n")
-
-
-async def test_a_fork_has_the_tool_calls_up_to_its_turn(serve_model_on_both, model):
-    model.replies += [[shell("echo kept")]]
-    async with serve_model_on_both() as server:
-        api, session = server.api, await server.api.create("local")
-        first = await api.turn(session, "one")
-        await api.turn(session, "two")
-        fork = ok(await api.command("POST", f"{SESSIONS}/{session}/fork", {"turn_id": first[-1]["turn_id"]}))
-        await api.turn(fork["id"], "three")
-    assert prompts(model.requests[-1]) == ["one", "three"] and "kept" in results(model.requests[-1])[0]
 
 
 async def test_a_session_that_another_agent_began_keeps_its_messages(serve, model):

@@ -47,6 +47,11 @@ class Turn:
         return self._running.progress.saved
 
     @property
+    def cancelled(self) -> bool:
+        """Whether the Turn was cancelled. A stop of the server cancels the function too, but not the Turn."""
+        return self._running.cancelled
+
+    @property
     def workspace(self) -> Path:
         """The directory to work in: within the Session's Workspace, or else its own scratch directory."""
         return self._running.cwd

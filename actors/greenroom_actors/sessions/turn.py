@@ -74,6 +74,7 @@ class RunningTurn:
         self.progress = progress or Progress(state, turn.id, resumable=agent.resumable)
         self.approvals = Approvals(state, turn.id, self.progress)
         self.history = History(self.read_history)
+        self.cancelled = False
         self.ended = trio.Event()
         self._log = state.log
         self._coverage = coverage
@@ -152,10 +153,11 @@ class RunningTurn:
             raise
         except BaseException as error:  # supervisors restart on an Exception; any other would end the node
             await trio.lowlevel.checkpoint_if_cancelled()
-            if self.agent.resumable and isinstance(sole_error(error), Unavailable):
-                raise  # an outage of ours: the actor restarts, and the Turn with it
+            cause = _cause_of(error)
+            if self.agent.resumable and isinstance(cause, Unavailable):
+                raise cause from cause.__cause__  # our outage: the actor restarts, and the Turn with it
             self._flush_half()
-            self.state.end_turn("failed", self._describe(sole_error(error)))
+            self.state.end_turn("failed", self._describe(cause))
             return
         self._flush_half()
         if not self._scope.cancelled_caught:
@@ -183,6 +185,7 @@ class RunningTurn:
     def cancel(self) -> None:
         """Have the Turn end as cancelled, unless it is ending already."""
         if self._is_running():
+            self.cancelled = True
             self.state.change_turn(status="cancelling")
             self._log.emit("turn.cancel.requested", self.id, {"turnId": self.id})
             self.stop()
@@ -341,6 +344,15 @@ class RunningTurn:
         return await self.state.context.database.snapshot(
             read_memories, self.state.session.id, forward, cursor
         )
+
+
+def _cause_of(error: BaseException) -> BaseException:
+    """An agent's tasks often meet one fault together. Then the first of them speaks for all."""
+    if isinstance(error := sole_error(error), BaseExceptionGroup):
+        causes = [_cause_of(member) for member in error.exceptions]
+        if all(isinstance(cause, GreenroomError) for cause in causes):
+            return causes[0]
+    return error
 
 
 def turn_ended() -> Conflict:

@@ -24,10 +24,14 @@ from .tools import Delegate, Tool, Use, Writing, carry_out, declare
 MAX_ATTEMPTS = 8
 FIRST_WAIT = 0.5
 MAX_WAIT = 60.0
+CANCEL_GRACE = 5.0  # to remember what a cancelled reply had said
 # A token is about three bytes of code or of Chinese. A quarter of the context is left for the answer.
 BYTES_PER_TOKEN = 3 * 0.75
 STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
+# DashScope makes one call at a time without this field, and OpenAI's o3 refuses a request that has it.
+PARALLEL = "parallel_tool_calls"
 
+STOPPED = "[The user stopped this reply here.]"
 INSTRUCTIONS = "You are a capable assistant. Be brief and exact."
 WITH_TOOLS = (
     "Your tools work in a directory of the user's. Read a file before you change it, and check your work. "
@@ -70,8 +74,8 @@ class _Loop:
             "stream": True,
             "stream_options": {"include_usage": True},
         }
-        if self._tools:  # DashScope makes one call at a time unless told otherwise
-            self._request |= {"tools": [*map(declare, self._tools.values())], "parallel_tool_calls": True}
+        if self._tools:
+            self._request |= {"tools": [*map(declare, self._tools.values())], PARALLEL: True}
         self._budget = int(agent.context_tokens * BYTES_PER_TOKEN) - size_of([self._system, self._request])
 
     async def run(self) -> str:
@@ -115,6 +119,15 @@ class _Loop:
             except Transient as error:
                 await self._turn.retract()
                 await self._back_off(error, attempt := attempt + 1)
+            except GreenroomError as error:
+                if PARALLEL not in error.message or not self._request.pop(PARALLEL, None):
+                    raise
+            except trio.Cancelled:
+                # After a stop of the server the text is withdrawn instead, and the model is asked again.
+                if self._turn.cancelled and (text := reply.answer().text):
+                    with trio.move_on_after(CANCEL_GRACE, shield=True):
+                        await self._remember(Answer(f"{text}\n\n{STOPPED}"))
+                raise
             else:
                 await reply.count_usage()
                 return reply.answer()

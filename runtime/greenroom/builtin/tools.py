@@ -20,6 +20,7 @@ MAX_RESULT = 32_000  # bytes
 MAX_LINE = 2000
 MAX_MATCHES = 200
 MAX_COMPARED = 100_000  # characters; finding the shortest diff of more could take minutes
+NOT_THE_MODELS_TO_MEND = ("sandbox_unavailable", "workspace_unavailable")
 
 DENIED = "The user did not approve this, so it was not done. Do not try it another way."
 INTERRUPTED = (
@@ -231,6 +232,8 @@ async def carry_out(call: Call, offered: dict[str, type[Tool]], use: Use) -> str
     except GreenroomError as error:
         shown = call.parsed() or call.arguments
         await use.turn.tool_call(call.name, shown, id=use.id, status="failed", output=error.message)
+        if error.code in NOT_THE_MODELS_TO_MEND:
+            raise
         return abridge(clean_text(f"Error: {error.message}"), MAX_RESULT)
 
 
