@@ -58,7 +58,7 @@ class SessionActor:
                 ):
                     self._start(turn)
                 while letter := await self._next_letter():
-                    await self._answer(letter)
+                    await self.answer(letter)
                 await self._wind_down()
                 self._nursery.cancel_scope.cancel()
         finally:
@@ -67,8 +67,10 @@ class SessionActor:
     async def _next_letter(self) -> Letter[commands.Command] | None:
         while True:
             await self._advance_queue()
-            # An actor with nothing to do is kept for the next Turn, if there can be one.
-            expects_more = self._state.session.status == "active" and not self._log.new
+            # An actor with nothing to do is kept for the next Turn, if there can be one on this node.
+            session = self._state.session
+            able = self._context.catalog.runs_here(session) or self._state.active_turn is not None
+            expects_more = session.status == "active" and able and not self._log.new
             with trio.move_on_after(self._context.options.idle_timeout * expects_more) as self._waiting:
                 return await self._mailbox.receive()
             if not (self._state.active_turn or self._queue.due):
@@ -87,7 +89,8 @@ class SessionActor:
         await self._log.wait_durable()
         await self._coverage.wait_for(self._log.last_sequence)
 
-    async def _answer(self, letter: Letter[commands.Command]) -> None:
+    async def answer(self, letter: Letter[commands.Command]) -> None:
+        """Outside `run`, only for a command that starts no Turn and waits for no projection."""
         try:
             try:
                 await self._carry_out(letter.message)
