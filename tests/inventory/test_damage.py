@@ -170,3 +170,10 @@ async def test_only_the_administrator_takes_one_and_only_of_a_session_that_exist
     for stream in "true", "false":
         response = await server.api.get("/v1/admin/inventory", params={"session_id": "*", "stream": stream})
         assert refusal(response) == (404, "session_not_found")
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+async def test_a_table_that_sqlite_cannot_read_is_named(server):
+    await server.api.create()
+    await server.database.write(lambda tx: tx.fetch("UPDATE operations SET actor = CAST(x'ff41' AS TEXT)"))
+    assert await named(server) == {("", "operations database_damaged")}
