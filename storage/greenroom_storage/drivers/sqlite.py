@@ -184,6 +184,9 @@ class SqliteDriver:
         except sqlite3.IntegrityError as error:
             raise constraint_violated(error) from error
         except sqlite3.OperationalError as error:
+            if not hasattr(error, "sqlite_errorcode"):  # Python's own, and it quotes the text
+                message = "The database is damaged: some text is not UTF-8. Restore a backup."
+                raise Corrupt("database_damaged", message) from error
             if error.sqlite_errorcode == sqlite3.SQLITE_ERROR:  # a fault in our SQL
                 raise
             raise (
