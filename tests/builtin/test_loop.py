@@ -279,7 +279,8 @@ async def test_the_next_prompt_works_after_a_cancel_between_parallel_calls(
 async def test_the_model_remembers_a_cancelled_reply_but_not_a_withdrawn_one(serve_model, model):
     model.replies += [[say("Withdrawn"), HANG], [say("Step one"), shell("touch never"), HANG]]
     async with serve_model() as server:
-        async with server.api.follow(session := await server.api.create("local", "go")) as stream:
+        session = await server.api.create("local", "go")
+        async with server.api.follow(session) as stream:
             await stream.until("item.output_text.delta")
     async with serve_model() as server, server.api.follow(session) as stream:
         await stream.until("stream.reconciled")
