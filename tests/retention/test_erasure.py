@@ -1,5 +1,6 @@
 """SQLite's files, on a table whose rows grow, shrink and move as Sessions' rows do."""
 
+import os
 import random
 import sqlite3
 from contextlib import closing
@@ -8,7 +9,7 @@ import pytest
 
 from greenroom_storage.database import open_database
 from greenroom_storage.drivers import sqlite, sqlite_erasure
-from greenroom_storage.errors import Unavailable
+from greenroom_storage.errors import Corrupt, Unavailable
 
 from .test_collection import files_with
 
@@ -82,3 +83,35 @@ async def test_a_file_that_was_made_without_auto_vacuum_is_erased_too(tmp_path):
         await database.erase()
         assert await database.write(lambda tx: tx.fetch("PRAGMA auto_vacuum")) == [(1,)]
         assert await files_with(mark(0), tmp_path) == []
+
+
+async def test_a_file_whose_pages_end_in_reserved_bytes_is_erased_and_stays_whole(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "db")) as connection:
+        connection.executescript("PRAGMA page_size = 1024; PRAGMA auto_vacuum = FULL; VACUUM")
+    empty = bytearray((tmp_path / "db").read_bytes())
+    empty[20], empty[105:107] = 12, (1024 - 12).to_bytes(2)
+    (tmp_path / "db").write_bytes(empty)
+    rng, model = random.Random(1), {}
+    async with open_database(f"sqlite:///{tmp_path}/db") as database:
+        await database.write(lambda tx: tx.fetch("CREATE TABLE t (owner, n, body, PRIMARY KEY (owner, n))"))
+        await database.write(churn, rng, model, [0, 1, 2], 2000)
+        await database.write(lambda tx: tx.fetch("DELETE FROM t WHERE owner = 0"))
+        await database.erase()
+        assert await files_with(mark(0), tmp_path) == []
+    with closing(sqlite3.connect(tmp_path / "db")) as connection:
+        assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        kept = {(owner, n): body for owner, n, body in connection.execute("SELECT * FROM t")}
+    assert kept == {key: body for key, body in model.items() if key[0]}
+
+
+async def test_a_damaged_page_is_named_and_keeps_its_rows(tmp_path):
+    async with open_database(f"sqlite:///{tmp_path}/db") as database:
+        await database.write(lambda tx: tx.fetch("CREATE TABLE t AS SELECT '<mark' || '0>' AS body"))
+        [(page,)] = await database.read(
+            lambda tx: tx.fetch("SELECT rootpage FROM sqlite_master WHERE name = 't'")
+        )
+        await database.erase()
+        os.pwrite(database._driver._descriptor, (4096).to_bytes(2), (page - 1) * 4096 + 5)  # "no content"
+        with pytest.raises(Corrupt, match=f"page {page} "):
+            await database.erase()
+        assert await files_with(mark(0), tmp_path)

@@ -6,7 +6,8 @@ statement reaches them. VACUUM would, by stopping all writes while it rewrites t
 
 So a sweep zeroes that gap in the file itself, a slice at a time. Each slice holds the write lock
 over an empty WAL, when the file is the whole database. No byte that has a meaning changes, so
-readers are not disturbed and a crash in the middle is harmless. The layout is that of
+readers are not disturbed and a crash in the middle is harmless, on a disk that keeps the bytes
+beside a write, as SQLite itself assumes. A page that looks wrong is left alone. The layout is that of
 https://www.sqlite.org/fileformat2.html.
 """
 
@@ -21,6 +22,7 @@ READER_WAIT_MS = 50  # writes wait meanwhile
 
 _WAL_HEADER, _FRAME_HEADER = 32, 24
 _LOCK_BYTE = 2**30
+_RESERVED_AT = 20  # in the header: the bytes that end each page unused. Some builds of SQLite keep a few
 _TREE_PAGES = (1, 5)  # as the pointer map, which auto-vacuum keeps, names them
 _HEADER_SIZES = {2: 12, 5: 12, 10: 8, 13: 8}  # by a tree page's first byte
 
@@ -49,7 +51,7 @@ class Sweep:
         with connection:
             if self._wal.stat().st_size:
                 return False
-            end = os.fstat(self._descriptor).st_size // size + 1
+            end = _pragma(connection, "page_count") + 1
             stop = min(self.next_page + SLICE_PAGES, end)
             rewritten = sorted(page for page in self._rewritten if page < end)
             if self._zero_gaps([*rewritten, *range(self.next_page, stop)], size):
@@ -69,8 +71,9 @@ class Sweep:
 
     def _zero_gaps(self, pages: Iterable[int], size: int) -> bool:
         """Whether any held something."""
+        usable = size - os.pread(self._descriptor, 1, _RESERVED_AT)[0]
         # Each read gives up the GIL, so a pointer map is read at once with the pages that it describes.
-        group = size // 5 + 1
+        group = usable // 5 + 1
         start, data, changed = 0, b"", False
         for page in pages:
             if start != (first := page - (page - 2) % group):
@@ -81,14 +84,23 @@ class Sweep:
             if data[(pointer_map - start) * size + 5 * (page - pointer_map - 1)] not in _TREE_PAGES:
                 continue
             at = (page - start) * size
-            kind, _, cells, content = struct.unpack_from(">BHHH", data, at)
+            kind, freeblock, cells, content = struct.unpack_from(">BHHH", data, at)
             if kind not in _HEADER_SIZES:
-                raise sqlite3.DatabaseError(f"page {page} is not what the pointer map says")
-            low, high = _HEADER_SIZES[kind] + 2 * cells, min(content or 2**16, size)
+                raise _damaged(page)
+            low, high = _HEADER_SIZES[kind] + 2 * cells, content or 2**16
+            if not low <= high <= usable:
+                raise _damaged(page)
             if data.count(0, at + low, at + high) < high - low:
+                pointers = struct.unpack_from(f">{cells}H", data, at + _HEADER_SIZES[kind])
+                if min((*pointers, freeblock or high)) < high:
+                    raise _damaged(page)
                 os.pwrite(self._descriptor, bytes(high - low), (page - 1) * size + low)
                 changed = True
         return changed
+
+
+def _damaged(page: int) -> sqlite3.DatabaseError:
+    return sqlite3.DatabaseError(f"page {page} is not a sound tree page")
 
 
 def _empty_wal(connection: sqlite3.Connection) -> None:
