@@ -1,12 +1,13 @@
 """A tool call as agents describe it, and its bounded form in the stream."""
 
-import difflib
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
 
 from greenroom_storage.values import clean_json, clean_text, clip_text
+
+from .diffs import unified
 
 INPUT_LIMIT = 4 * 2**10
 OUTPUT_LIMIT = 8 * 2**10
@@ -26,15 +27,7 @@ class Diff(msgspec.Struct, frozen=True):
     @classmethod
     def between(cls, path: str, old: str, new: str) -> "Diff":
         """Slow for large files: call it in a thread."""
-        lines = difflib.unified_diff(_lines(old), _lines(new), path, path)
-        ended = (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
-        return cls(path, "".join(ended))
-
-
-def _lines(text: str) -> list[str]:
-    # `splitlines` would also split at form feeds and U+2028, which are no line ends in a file.
-    *ended, last = text.split("\n")
-    return [f"{line}\n" for line in ended] + [last] * bool(last)
+        return cls(path, unified(path, old, new))
 
 
 class ToolCall(msgspec.Struct, frozen=True):

@@ -19,7 +19,6 @@ from .conversation import Call, abridge
 MAX_RESULT = 32_000  # bytes
 MAX_LINE = 2000
 MAX_MATCHES = 200
-MAX_COMPARED = 100_000  # characters; finding the shortest diff of more could take minutes
 NOT_THE_MODELS_TO_MEND = ("sandbox_unavailable", "workspace_unavailable")
 
 DENIED = "The user did not approve this, so it was not done. Do not try it another way."
@@ -137,7 +136,10 @@ class _Change(Tool, frozen=True):
             await turn.tool_call(id=use.id, status="completed" if landed else "failed")
             return done if landed else INTERRUPTED
         new = self.changed(old)
-        title, diffs = f"Write {target}", [await trio.to_thread.run_sync(_diff, target, old or "", new)]
+        title, diffs = (
+            f"Write {target}",
+            [await trio.to_thread.run_sync(Diff.between, target, old or "", new)],
+        )
         await self.show(use, title, "edit", status="pending", diffs=diffs)
         # Git runs what its folder tells it to, so a change there is as good as a command.
         kind = "other" if ".git" in PurePath(target.lower()).parts else "edit"
@@ -253,22 +255,3 @@ def _tool_for(call: Call, offered: dict[str, type[Tool]]) -> Tool:
 
 def _digest(text: str | None) -> str:
     return "" if text is None else digest_of(text.encode())
-
-
-def _diff(path: str, old: str, new: str) -> Diff:
-    """Of large files, only the lines from the first difference to the last are shown, as replaced."""
-    if len(old) + len(new) <= MAX_COMPARED:
-        return Diff.between(path, old, new)
-    before, after = (text.removesuffix("\n").split("\n") if text else [] for text in (old, new))
-    start = _shared(before, after)
-    end = _shared(before[start:][::-1], after[start:][::-1])
-    removed, added = before[start : len(before) - end], after[start : len(after) - end]
-    header = f"--- {path}\n+++ {path}\n@@ -{start + 1},{len(removed)} +{start + 1},{len(added)} @@"
-    return Diff(
-        path, "\n".join([header, *(f"-{line}" for line in removed), *(f"+{line}" for line in added), ""])
-    )
-
-
-def _shared(first: list[str], second: list[str]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((count for count, (one, other) in pairs if one != other), min(len(first), len(second)))
