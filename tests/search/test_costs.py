@@ -1,10 +1,17 @@
 """A search reads about as much as it returns, however much else is in the index."""
 
+import pytest
+import trio
+import trio.testing
+
 from greenroom_actors.search.terms import scope_term, word_terms
+from greenroom_actors.usecases import search as usecase
 from greenroom_storage.database import save
 from greenroom_storage.queries import search
 from greenroom_storage.records.search import Passage
+from greenroom_storage.records.sessions import audience_of
 from tests.contract.test_costs import measure_postgres, measure_sqlite
+from tests.support.api import eventually, ok
 from tests.support.ledger import ledger
 
 from .support import SEARCH, hits
@@ -61,3 +68,58 @@ async def test_many_matches_are_found_behind_newer_messages(server, api, monkeyp
     await add_passages(server, session, "actor:admin", range(1, 31), "old")
     await add_passages(server, session, "actor:admin", range(31, 61), "new")
     assert [hit["first_sequence"] for hit in await hits(api, "old", limit=7)] == [*range(30, 0, -1)]
+
+
+async def test_a_match_that_takes_too_long_is_cut_off_and_paging_still_finds_everything(
+    server, api, database_url, monkeypatch
+):
+    if not database_url.startswith("postgres"):
+        pytest.skip("FTS5 gives its matches in order")
+    slow = f"SELECT * FROM ({search._BY_INDEX}) AS listed, pg_sleep(30)"
+    limits = {"_BY_INDEX": slow, "BRIEFLY_MS": 1, "AT_LENGTH_MS": 1, "RECENT": 2, "FAR": 7}
+    for name, value in limits.items():
+        monkeypatch.setattr(search, name, value)
+    session = await api.create()
+    await add_passages(server, session, "actor:admin", range(1, 11), "old")
+    await add_passages(server, session, "actor:admin", range(11, 21), "new")
+    await add_passages(server, session, "actor:admin", [21], "old" + " long" * 1000)
+    first = await api.read(SEARCH, query="new")
+    assert (first["data"], first["has_more"]) == ([], True)
+    assert [hit["first_sequence"] for hit in await hits(api, "old", limit=4)] == [21, *range(10, 0, -1)]
+
+
+async def test_many_grants_find_the_same_as_few(server, monkeypatch):
+    ann, bob = await server.actor("ann", role="operator"), await server.actor("bob")
+    await add_passages(server, await ann.create(), "actor:ann", [1], "word")
+    await add_passages(server, await ann.create(workspace="app"), audience_of("app", "ann"), [2], "word")
+    await add_passages(server, await bob.create(), "actor:bob", range(3, 100), "word")
+    for most in 2, 1:
+        monkeypatch.setattr(search, "MAX_SCOPES", most)
+        page = await ann.read(SEARCH, query="word", limit=2)
+        assert ([hit["first_sequence"] for hit in page["data"]], page["has_more"]) == ([2, 1], False)
+
+
+async def test_one_actors_searches_take_one_connection(server, api, monkeypatch):
+    snapshot, running, go = server.database.snapshot, [], trio.Event()
+
+    async def held(query, *args):
+        running.append(query)
+        await go.wait()
+        return await snapshot(query, *args)
+
+    async def look():
+        ok(await api.get(SEARCH, params={"query": "word"}))
+
+    async def arrive(principal):
+        arrived.append(principal)
+
+    arrived = []
+    monkeypatch.setattr(server.core.search, "_catch_up", arrive)
+    monkeypatch.setattr(server.database, "snapshot", held)
+    async with trio.open_nursery() as nursery:
+        for _ in range(4):
+            nursery.start_soon(look)
+        await eventually(lambda: len(arrived) == 4)
+        await trio.testing.wait_all_tasks_blocked()
+        assert running.count(usecase._read) == 1
+        go.set()

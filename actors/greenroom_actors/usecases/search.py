@@ -8,7 +8,7 @@ import trio
 from greenroom_storage.drivers import Transaction
 from greenroom_storage.errors import GreenroomError, Invalid
 from greenroom_storage.queries import heads, search, sessions
-from greenroom_storage.queries.search import Condition
+from greenroom_storage.queries.search import Condition, Found
 from greenroom_storage.records.search import Passage
 from greenroom_storage.records.sessions import Session, Summary, Turn
 from greenroom_storage.values import MAX_INTEGER, clean_text
@@ -22,6 +22,7 @@ from ..search.query import Query, Snippet
 from ..search.terms import scope_term
 from ..sessions.context import Context
 from ..sessions.registry import Registry
+from ..supervision.signals import KeyedLock
 from .gate import Gate
 
 MAX_QUERY = OVERLAP
@@ -41,6 +42,9 @@ class Search:
         self._database = context.database
         self._registry = registry
         self._gate = gate
+        # Searches leave most connections to others, and one actor's take turns with everybody else's.
+        self._connections = trio.CapacityLimiter(3 if context.database.link else 1)
+        self._searchers = KeyedLock()
         self.indexer = Indexer(context.database, context.committer)
         self._last_spoke_in: dict[tuple[str, str], str] = {}  # by tenant and actor, oldest first
         context.listeners.update([self.indexer.notice, self._remember])
@@ -62,9 +66,11 @@ class Search:
         await self._catch_up(principal)
         condition, hits = query.condition(principal.tenant), list[Hit]()
         for _ in range(MAX_READS):
-            found, summaries = await self._database.snapshot(
-                _read, principal, condition, session_id or principal.only_session, before, limit + 1
-            )
+            async with self._searchers.hold((principal.tenant, principal.actor)), self._connections:
+                with trio.CancelScope(shield=True):  # hanging up would not stop the query
+                    (found, stopped_at), summaries = await self._database.snapshot(
+                        _read, principal, condition, session_id or principal.only_session, before, limit + 1
+                    )
             views = {summary.session.id: self._gate.view(principal, summary) for summary in summaries}
             for passage in found:
                 if passage.id >= before:  # more of the message that was just shown
@@ -78,6 +84,9 @@ class Search:
                     before = passage.id
                 if len(passage.text) > 1000:
                     await trio.lowlevel.checkpoint()
+            if stopped_at is not None:
+                before = min(before, stopped_at)
+                break
             if len(found) <= limit:
                 return Page(hits, None)
         return Page(hits, encode_cursor(scope, (before,)))
@@ -100,9 +109,9 @@ class Search:
 
 async def _read(
     tx: Transaction, principal: Principal, words: Condition, session_id: str | None, before: int, limit: int
-) -> tuple[list[Passage], list[Summary]]:
-    scopes = [session_id] if session_id else await audiences_of(tx, principal)
-    within = [[[scope_term(principal.tenant, scope)] for scope in scopes]] if scopes else []
-    found = await search.newest(tx, [*words, *within], before, limit)
-    session_ids = list({passage.session_id for passage in found})
-    return found, await sessions.by_ids(tx, principal.actor, session_ids) if found else []
+) -> tuple[Found, list[Summary]]:
+    scopes = [session_id] if session_id else await audiences_of(tx, principal) or []
+    terms = {scope: scope_term(principal.tenant, scope) for scope in scopes}
+    found = await search.newest(tx, words, terms, before, limit)
+    session_ids = list({passage.session_id for passage in found.passages})
+    return found, await sessions.by_ids(tx, principal.actor, session_ids) if session_ids else []
