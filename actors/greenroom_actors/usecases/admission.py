@@ -22,6 +22,7 @@ from ..sessions.context import Context
 from ..sessions.forking import fork
 from ..sessions.lifecycle import session_not_found
 from ..sessions.registry import Registry
+from ..supervision.detached import Detached
 from . import inputs
 from .gate import Gate, SessionView
 from .workspaces import Workspaces
@@ -53,6 +54,7 @@ class Admission:
         self._registry = registry
         self._gate = gate
         self._workspaces = workspaces
+        self.forks = Detached()
 
     async def create(self, principal: Principal, key: str, new: NewSession) -> Admitted:
         inputs.check_key(key)
