@@ -62,18 +62,22 @@ class Transport(ABC):
     ) -> T:
         """A request that may have taken effect is sent again only if `key` or its method makes that safe.
 
-        A `slow` one waits for its answer however long that takes, since hanging up would undo the work.
+        A `slow` one waits for its answer however long that takes, and the wait uses up no patience, so it
+        outlasts several of a proxy's timeouts.
         """
         headers = {"Content-Type": "application/json"} | ({"Idempotency-Key": key} if key else {})
         content = None if body is None else msgspec.json.encode(clean_json(msgspec.to_builtins(body)))
         backoff = Backoff(self)
         while True:
+            began = time.monotonic()
             try:
                 async with self.open(method, path, params, headers, content, slow=slow) as response:
                     return _decode(response, await self._read(response), result)
             except GreenroomError as error:
                 if not (key or method in ("GET", "PUT") or error.code == "server_not_running"):
                     raise
+                if slow and error.code != "server_not_running":
+                    backoff.extend(time.monotonic() - began)
                 await backoff.pause(error)
 
     @asynccontextmanager
@@ -173,6 +177,9 @@ class Backoff:
     def reset(self) -> None:
         self._next = FIRST_PAUSE
         self._deadline: float | None = None
+
+    def extend(self, seconds: float) -> None:
+        self._deadline = self._deadline and self._deadline + seconds
 
     async def pause(self, error: GreenroomError) -> None:
         """Wait before the next attempt, or raise `error` if there is to be none."""
