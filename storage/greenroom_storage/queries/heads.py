@@ -27,15 +27,16 @@ async def by_ids(tx: Transaction, session_ids: list[str]) -> dict[str, Head]:
     return {head.session_id: head for head in found}
 
 
-async def claim(tx: Transaction, session_id: str, node_id: str | None = None) -> None:
+async def claim(tx: Transaction, session_id: str, node_id: str | None = None, failed: bool = False) -> None:
     """Start a new epoch, which fences every earlier owner. A node must wait out another node's lease."""
     # OFFSET keeps PostgreSQL from making a join, which it would not redo after a rival's claim.
     claimed = await tx.fetch(
-        "UPDATE heads SET epoch = epoch + 1, owner = $2 WHERE session_id = $1 AND NOT EXISTS"
+        "UPDATE heads SET epoch = epoch + 1, owner = $2, failed = $3 WHERE session_id = $1 AND NOT EXISTS"
         " (SELECT 1 FROM nodes WHERE id = heads.owner AND id <> $2 AND lease_until > {now} LIMIT 1 OFFSET 0)"
         " RETURNING 1",
         session_id,
         node_id,
+        failed,
     )
     if not claimed and await by_ids(tx, [session_id]):
         raise session_moved()
@@ -75,7 +76,7 @@ async def move(tx: Transaction, heads: Sequence[Head]) -> None:
 
 
 async def unfinished(tx: Transaction) -> list[str]:
-    """The Sessions with a Turn to end or events to project."""
+    """The Sessions with a Turn to end, events to project or a rest to finish."""
     return [row[0] for row in await tx.fetch(f"SELECT session_id FROM heads WHERE {UNFINISHED}")]
 
 

@@ -17,3 +17,4 @@ class Head(Record, frozen=True):
     frozen: bool = False  # nothing may change the Session: its exclusive Workspace is being released
     owner: str | None = None  # the node, on a shared database. It owns the Session while its lease lasts
     appends: int = 0  # so far, which tells whether a commit of unknown outcome landed
+    failed: bool = False  # its actor keeps crashing, and rests until the next claim

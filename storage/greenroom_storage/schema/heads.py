@@ -3,7 +3,9 @@
 from ..records.heads import Head
 from ..table import Check, Index, Table
 
-UNFINISHED = "(active_sequence IS NOT NULL OR last_sequence > covered_sequence OR queued) AND NOT frozen"
+UNFINISHED = (
+    "(active_sequence IS NOT NULL OR last_sequence > covered_sequence OR queued OR failed) AND NOT frozen"
+)
 FLOOR_CAN_RISE = (
     "replay_floor < covered_sequence AND (active_sequence IS NULL OR replay_floor < active_sequence - 1)"
     " AND NOT frozen"
