@@ -3,10 +3,13 @@
 import pytest
 import trio
 
-from greenroom_storage.queries import heads
+from greenroom_storage.queries import cluster, heads
+from tests.contract.support import read_raw, send_raw
+from tests.outputs.test_artifacts import AGENTS, path_of, stdout_of
 from tests.support.agents import echo, script
 from tests.support.api import ENDINGS, SESSIONS, eventually, ok, refusal, text_of
 from tests.support.ledger import ledger
+from tests.support.socket import open_socket
 
 from .conftest import acquainted
 
@@ -97,7 +100,8 @@ async def test_one_key_sent_to_both_nodes_at_once_does_its_work_once(pair):
     for round in range(8):
         body = {"agent_id": "echo"}
         first, second = await both(lambda api: api.command("POST", SESSIONS, body, f"c{round}"))  # noqa: B023
-        assert (session := first["id"]) == second["id"]
+        session = first["id"]
+        assert session == second["id"]
         first, second = await both(lambda api: api.submit(session, "hi", f"s{round}"))  # noqa: B023
         assert first["turn_id"] == second["turn_id"]
         async with a.api.follow(session) as stream:
@@ -122,22 +126,17 @@ async def test_a_cancel_through_another_node_races_completion_to_one_ending(pair
         assert f"turn.{(await b.api.read(f'{session}/turns/{turn}'))['status']}" == ending
 
 
-@pytest.mark.parametrize("what", ["key", "grant"])
-async def test_a_revocation_on_one_node_ends_streams_on_the_other(node, what):
+async def test_a_grant_that_is_revoked_on_one_node_ends_streams_on_the_other(node):
     never = {"events": {"read_grant_recheck_interval": 3600}}  # so only the hint can do it
     async with node("a", **never) as a, node("b", **never) as b:
         await acquainted(a, b)
         session = await a.api.create(workspace="app")
-        issued = await a.actor("guest", role="operator")
-        guest = await b.client(issued.key)
+        guest = await b.client((await a.actor("guest", role="operator")).key)
         async with guest.follow(session) as stream:
             await stream.until("session.created")
-            if what == "key":
-                ok(await a.api.delete(f"/v1/admin/keys/{issued.key_id}"))
-            else:
-                ok(await a.api.delete("/v1/agents/workspaces/app/grants", params={"actor": "guest"}))
+            ok(await a.api.delete("/v1/agents/workspaces/app/grants", params={"actor": "guest"}))
             await stream.until_closed()
-        assert (await guest.submit(session, "hi")).status_code == {"key": 401, "grant": 404}[what]
+        assert (await guest.submit(session, "hi")).status_code == 404
 
 
 async def test_without_hints_everything_still_arrives(node, monkeypatch):
@@ -192,3 +191,87 @@ async def test_nodes_that_start_together_create_the_schema_once_and_keep_their_o
             await running.api.create(text="hi")
         assert len(await nodes[0].api.pages(SESSIONS)) == 3
         done.set()
+
+
+async def test_a_node_without_the_agent_does_not_keep_the_session_from_one_with_it(node):
+    offers = {"agents": {"special": echo}}
+    async with node("a", **offers) as a:
+        session = await a.api.create("special")
+    async with node("b", cluster={"lease": 1}) as b:
+        await b.database.write(
+            lambda tx: tx.fetch("UPDATE nodes SET lease_until = 0 WHERE lease_until < {now}")
+        )
+        await eventually(lambda: not b.cluster.membership.away)
+        ok(await b.api.command("PATCH", f"{SESSIONS}/{session}", {"title": "b takes it for this"}))
+        async with node("a", **offers) as a:
+            await acquainted(a, b)
+            assert text_of(await a.api.turn(session, "hi")) == "You said: hi"
+
+
+async def test_a_letter_that_its_sender_left_is_swept_away(pair):
+    a, _ = pair
+    for letter, lifetime_ms in ("left", -1), ("awaited", 60_000):
+        await a.database.write(cluster.post, letter, "nobody", lifetime_ms, b"a prompt")
+    await a.cluster._router.inbox.sweep()
+    assert await a.database.read(lambda tx: tx.fetch("SELECT id FROM inbox")) == [("awaited",)]
+
+
+async def test_the_session_list_changes_live_on_another_node(pair):
+    a, b = pair
+
+    async def shown(**fields):
+        while True:
+            message = await socket.take("sessions")
+            listed = (
+                (await socket.call("sessions/query"))["data"] if message["reload"] else message["changed"]
+            )
+            if any(fields.items() <= entry.items() for entry in listed):
+                return
+
+    guest = await a.actor("guest")
+    async with open_socket(b.url, b.api.key) as socket, open_socket(b.url, guest.key) as guests:
+        for watcher in socket, guests:
+            await watcher.ask("watch_sessions")
+            await watcher.take("sessions", reload=True)
+        session = await a.api.create(workspace="app")
+        await shown(sessionId=session)
+        ok(await a.api.command("PATCH", f"{SESSIONS}/{session}", {"title": "renamed"}))
+        await shown(sessionId=session, title="renamed")
+        assert not (await guests.call("sessions/query"))["data"] and session not in str(guests.messages)
+        guests._unclaimed.clear()
+        ok(await a.api.put("/v1/agents/workspaces/app/grants", json={"actor": "guest", "role": "reader"}))
+        await guests.take("sessions", reload=True)
+        ok(await a.api.command("DELETE", f"{SESSIONS}/{session}"))
+        await socket.take("sessions", removed=[session])
+
+
+@pytest.mark.parametrize("hinted", [True, False])
+async def test_a_revoked_key_ends_a_stream_a_busy_socket_and_a_download_on_the_other_node(node, hinted):
+    window = 3600 if hinted else 0.3  # either the hint does it, or the window
+    settings = {
+        "agents": AGENTS,
+        "events": {"read_grant_recheck_interval": window},
+        "artifacts": {"read_revalidation_interval": 0.3},
+    }
+    async with node("a", **settings) as a, node("b", **settings) as b:
+        await acquainted(a, b)
+        if not hinted:
+            b.cluster.hints.handlers.pop("access")
+        issued = await a.actor("member", role="operator")
+        member, own = await b.client(issued.key), {"Authorization": f"Bearer {issued.key}"}
+        artifact = await stdout_of(a.api, "head -c 20000000 /dev/zero")
+        busy = await a.api.create("scripted", script(["count", 10**9, 0.005]), workspace="app")
+        async with (
+            member.follow(idle := await member.create()) as stream,
+            open_socket(b.url, issued.key) as socket,
+            await send_raw(b, f"GET {path_of(artifact)} HTTP/1.1", own) as download,
+        ):
+            await socket.subscribe(busy)
+            await socket.until(busy, "item.output_text.delta")
+            assert (await read_raw(download, b"\r\n\r\n")).startswith(b"HTTP/1.1 200")
+            ok(await a.api.delete(f"/v1/admin/keys/{issued.key_id}"))
+            assert await socket.until_closed() in (4401, 1006)  # 1006 if it was cut within a message
+            await stream.until_closed()
+            await eventually(lambda: not b.core.downloads.rechecker._watches)
+            assert len(await read_raw(download)) < artifact["byte_length"] * 0.75
+        assert refusal(await member.submit(idle, "hi")) == (401, "invalid_credential")

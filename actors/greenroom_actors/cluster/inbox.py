@@ -111,6 +111,10 @@ class Inbox:
                             nursery.start_soon(self._answer, letter)
         raise AssertionError("unreachable")
 
+    async def sweep(self) -> None:
+        """A sender that died or lost its connection leaves its letter, which may hold a prompt."""
+        await self._database.write(cluster.drop_expired)
+
     async def _answer(self, letter: Letter) -> None:
         refusal = None
         try:

@@ -83,7 +83,9 @@ class Membership:
             started = monotonic()
             nodes, now = await self._link.run_aside(cluster.renew, self._node, int(self._lease * 1000))
             others = [node for node in nodes if node.id != self.node_id]
-            if others and not any(node.id == self.node_id and node.lease_until > now for node in nodes):
+            held = any(node.id == self.node_id and node.lease_until > now for node in nodes)
+            # A renewal that began in time still shows to the others only once it has committed.
+            if others and (not held or monotonic() > self._deadline):
                 self._set_leased(False)  # we were paused or cut off, and they may have our Sessions by now
             self._deadline = started + self._lease
             self._set_leased(True)

@@ -1,6 +1,7 @@
 """The parts of a node that deal with the other nodes, wired together."""
 
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 import trio
@@ -9,6 +10,7 @@ from greenroom_storage.errors import GreenroomError, Unavailable
 from greenroom_storage.link import Link
 from greenroom_storage.queries import cluster, sessions
 
+from .. import upkeep
 from ..access.rechecks import Rechecker
 from ..sessions.context import Context
 from ..sessions.registry import Registry
@@ -37,10 +39,11 @@ class Cluster:
         self._following = Following(context.database, registry, membership, hints)
 
         registry.route = self._router.ask
-        registry.on_events = lambda session_id: hints.send("events", session_id)
+        registry.host.on_events = lambda session_id: hints.send("events", session_id)
+        registry.host.on_moved = self._following.notice  # its hints were ignored while we took it for ours
         context.listeners.add(lambda session, _: hints.send("summary", session.id))
         rechecker.on_change = lambda: hints.send("access")
-        membership.on_lease = lambda: registry.set_leased(membership.leased)
+        membership.on_lease = self._on_lease
         membership.on_peers = self._on_peers
         hints.handlers = {
             "events": self._following.notice,
@@ -55,22 +58,25 @@ class Cluster:
     async def join(self, supervisor: Supervisor) -> None:
         """Before the Sessions start, so that the lease and the inbox outlast them."""
         await self.membership.join()
+        inbox = self._router.inbox
         supervisor.start("hints", self.hints.run, stop=self.hints.stop)
-        supervisor.start("inbox", self._router.inbox.run)
+        supervisor.start("inbox", inbox.run)
+        supervisor.start("inbox sweeper", partial(upkeep.every, upkeep.SWEEP_INTERVAL, inbox.sweep))
         supervisor.start("lease", self.membership.run, stop=self._leave)
         supervisor.start("follower", self._following.run)
         supervisor.start("list follower", self._follow_lists)
 
     async def take_over(self) -> NoReturn:
         """Keep taking the Sessions that have work left and no owner."""
-        membership = self.membership
+        membership, due = self.membership, False
         while True:
             with trio.move_on_after(membership.tick):
                 await self._nodes_changed.wait()
-            changed, self._nodes_changed = self._nodes_changed.is_set(), trio.Event()
-            if membership.leased and (changed or membership.peers or membership.away):
+            due, self._nodes_changed = due or self._nodes_changed.is_set(), trio.Event()
+            if membership.leased and (due or membership.peers or membership.away):
                 with suppress(GreenroomError):
                     await self.take_abandoned()
+                    due = False
 
     async def take_abandoned(self) -> None:
         for session in await self._context.database.read(cluster.abandoned):
@@ -81,6 +87,12 @@ class Cluster:
     async def _leave(self) -> None:
         await self.membership.leave()
         self.hints.send("nodes")
+
+    def _on_lease(self) -> None:
+        self._registry.set_leased(self.membership.leased)
+        if self.membership.leased:  # a node may have come, worked and been forgotten meanwhile
+            self._nodes_changed.set()
+            self._following.notice_all()
 
     def _on_peers(self) -> None:
         self.hints.wanted = bool(self.membership.peers)

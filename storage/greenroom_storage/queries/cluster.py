@@ -38,11 +38,15 @@ async def renew(tx: Transaction, node: Node, lease_ms: int) -> tuple[list[Node],
 
 
 async def forget(tx: Transaction, before: int) -> None:
-    """Delete the nodes whose lease ended by `before`, and the letters that their senders left."""
+    """Delete the nodes whose lease ended by `before`."""
     await tx.fetch(
         "DELETE FROM nodes WHERE id IN (SELECT id FROM nodes WHERE lease_until < $1 FOR UPDATE SKIP LOCKED)",
         before,
     )
+
+
+async def drop_expired(tx: Transaction) -> None:
+    """Delete the letters that their senders left."""
     await tx.fetch(
         "DELETE FROM inbox WHERE id IN (SELECT id FROM inbox WHERE expires_at < {now} FOR UPDATE SKIP LOCKED)"
     )
