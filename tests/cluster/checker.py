@@ -9,7 +9,7 @@ from tests.support.api import ENDINGS
 DELTA = "item.output_text.delta"
 
 
-def check_session(seen, events, items, ran):
+def check_session(seen, events, items, ran, resumable):
     """`ran` counts the marks that commands left. Returns how the Turns ended."""
     assert [event["sequence"] for event in events] == list(range(1, len(events) + 1))
     for stream in seen.streams:
@@ -24,7 +24,10 @@ def check_session(seen, events, items, ran):
         # Only the result of a command that was cut off may follow.
         assert {e["type"] for e in own[own.index(ending) + 1 :]} <= {"item.tool_result.updated"}
         outcome = ending["data"].get("code", ending["type"])
-        assert outcome in ("turn.completed", "turn.cancelled", "turn_interrupted"), ending
+        # An outage that meets a command fails the Turn, unless its agent can resume.
+        commands = any(event["type"] == "item.tool_call.updated" for event in own)
+        excused = ["storage_unavailable"] * (commands and not resumable)
+        assert outcome in ("turn.completed", "turn.cancelled", "turn_interrupted", *excused), ending
         endings[outcome] += 1
         endings["resumed"] += any(event["data"].get("code") == "turn_resumed" for event in own)
         said = _kept_text(own)
@@ -34,12 +37,23 @@ def check_session(seen, events, items, ran):
     states = {e["data"]["actionId"]: e["data"]["state"] for e in events if e["type"] == "action.updated"}
     assert "requested" not in states.values()
     assert {states[action] for action in seen.answers} <= {"decided"}
-    final = {item["id"]: item for item in items}
-    for page in seen.transcripts:
-        for item in page["data"]:
-            if item["status"] != "in_progress" and item["type"] == "message":
-                assert item["content"] == final[item["id"]]["content"]
+    for page, rest in seen.joins:
+        _check_join(page, rest, events)
+    endings["joined mid-message"] += sum(
+        any(item["status"] == "in_progress" for item in page["items"]) for page, _ in seen.joins
+    )
     return endings
+
+
+def _check_join(page, rest, events):
+    """A page holds exactly the log up to its watermark, and the stream from there is exactly the rest."""
+    before, after = events[: page["covered_sequence"]], events[page["covered_sequence"] :]
+    assert rest == after[: len(rest)]
+    turns = [event["turn_id"] for event in before if event["type"] == "turn.accepted"]
+    whole = [item["turn_id"] for item in page["items"] if item.get("role") == "user"]
+    assert whole == (turns[-max(len(whole), 1) :] if page["has_more"] else turns)
+    for turn in whole:
+        assert _shown_text(page["items"], turn) == _kept_text([e for e in before if e.get("turn_id") == turn])
 
 
 def _kept_text(events):

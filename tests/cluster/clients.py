@@ -21,7 +21,7 @@ class Seen:
 
     turns: dict = field(default_factory=dict)  # prompt: the Turn ids that it was answered with
     streams: list = field(default_factory=list)  # each viewer's events, over all its connections
-    transcripts: list = field(default_factory=list)
+    joins: list = field(default_factory=list)  # a transcript page, and the events after its watermark
     answers: dict = field(default_factory=dict)  # Action id: the option that was acknowledged
 
 
@@ -50,6 +50,7 @@ class Clients:
     async def converse(self, session, nursery):
         events = self.watch(session, nursery)
         self.watch(session, nursery)
+        nursery.start_soon(self._join_late, session)
         while not self.stopping:
             await self.take_turn(session, events)
 
@@ -58,9 +59,16 @@ class Clients:
         nursery.start_soon(self._follow, session, events)
         return events
 
-    async def _follow(self, session, events):
+    async def _join_late(self, session):
+        while not self.stopping:
+            page = ok(await self.insist(lambda api: api.get(f"{SESSIONS}/{session}/transcript?limit=8")))
+            self.sessions[session].joins.append((page, events := []))
+            with trio.move_on_after(self.random.uniform(0.3, 1.5)):
+                await self._follow(session, events, page["covered_sequence"])
+
+    async def _follow(self, session, events, watermark=0):
         while True:
-            api, after = self.random.choice(self.apis), events[-1]["sequence"] if events else 0
+            api, after = self.random.choice(self.apis), events[-1]["sequence"] if events else watermark
             with suppress(httpx.TransportError), trio.move_on_after(self.random.uniform(0.2, PATIENCE)):
                 headers = {"Last-Event-ID": str(after)}
                 url = f"{SESSIONS}/{session}/events?stream=true"
@@ -90,8 +98,6 @@ class Clients:
             news, start = events[start:], len(events)
             for event in news:
                 if event["type"] in ENDINGS and event["turn_id"] == turn:
-                    page = await self.insist(lambda api: api.get(f"{SESSIONS}/{session}/items?limit=4"))
-                    seen.transcripts += [page.json()] if page.status_code != 409 else []
                     return event["type"]
                 if event["type"] == "action.updated" and event["data"]["state"] == "requested":
                     await self._answer(session, event["data"]["actionId"])

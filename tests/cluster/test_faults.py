@@ -107,9 +107,13 @@ async def test_the_promises_hold_under_kills_pauses_cuts_and_a_database_restart(
         api, endings = apis[0], Counter()
         ran = Counter((tmp_path / "app/ran").read_text().split())
         for session, seen in clients.sessions.items():
-            endings += check_session(seen, await api.events(session), await api.items(session), ran)
+            resumable = AGENTS[sessions.index(session)] == "resumable"
+            endings += check_session(
+                seen, await api.events(session), await api.items(session), ran, resumable
+            )
         print(dict(endings), sum(ran.values()), "commands,", clients.revocations, "revocations")
         assert endings["turn_interrupted"] + endings["resumed"] and endings["turn.completed"] > len(AGENTS)
+        assert endings["joined mid-message"]
         assert clients.revocations and not clients.accepted_after_revocation
         assert len(await api.pages("/v1/agents/sessions")) == len(AGENTS)
         await assert_clean(api)
