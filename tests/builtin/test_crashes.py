@@ -67,11 +67,19 @@ def restarted(folder, database, model):
 
 
 @pytest.mark.parametrize(
-    "database_url", ["sqlite", pytest.param("postgres", marks=pytest.mark.soak)], indirect=True
+    ("database_url", "side"),
+    [
+        ("sqlite", "before"),
+        pytest.param("sqlite", "after", marks=pytest.mark.soak),
+        pytest.param("postgres", "before", marks=pytest.mark.soak),
+        pytest.param("postgres", "after", marks=pytest.mark.soak),
+    ],
+    indirect=["database_url"],
 )
-async def test_a_kill_at_every_journal_step_runs_no_command_twice(tmp_path, database_url, model):
+async def test_a_kill_at_every_journal_step_runs_no_command_twice(tmp_path, database_url, model, side):
     model.respond = two_commands
-    names = [f"{side} {step}" for step in range(1, len(STEPS) + 1) for side in ("before", "after")]
+    names = [f"{side} {step}" for step in range(1, len(STEPS) + (side == "before"))]
+    names.append(f"after {len(STEPS)}")  # its journal is whole
     (stopped := tmp_path / "stopped").mkdir()
     with process(tmp_path, database_url, model, STOP_AT_STEPS="1") as server:
         async with server.api() as api, trio.open_nursery() as nursery:
@@ -90,7 +98,8 @@ async def test_a_kill_at_every_journal_step_runs_no_command_twice(tmp_path, data
         unknown = [
             name for name in names if await check_recovered(server, model, tmp_path, sessions[name], name)
         ]
-    assert unknown == ["after 5", "before 6", "after 10", "before 11"]  # between an intent and its receipt
+    # Between an intent and its receipt.
+    assert unknown == {"before": ["before 6", "before 11"], "after": ["after 5", "after 10"]}[side]
 
 
 @pytest.mark.soak
