@@ -182,7 +182,7 @@ class Greenroom(Target):
         return (await self.command(SESSIONS, {"agent_id": self.agent}))["id"]
 
     async def watch(self, session, viewer):
-        return await self.stream("GET", f"{SESSIONS}/{session}/events?stream=true", viewer)
+        return await self.stream("GET", f"{SESSIONS}/{session}/events?stream=true&runs=true", viewer)
 
     async def start(self, session, prompt):
         body = {"type": "agent.session.input.message", "input": blocks(prompt)}

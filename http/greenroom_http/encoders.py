@@ -1,4 +1,7 @@
-"""Log entries as wire Events: in a JSON page, as SSE frames, or in a WebSocket message."""
+"""Log entries as wire Events: in a JSON page, as SSE frames, or in a WebSocket message.
+
+A client can ask for *runs*: consecutive deltas of a Part then share one Event, with `texts` for `text`.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -20,9 +23,17 @@ _SEQUENCE = 0xFFFFFFFFFFFF  # stands in for a delta's own in a template
 class Spelling:
     """One surface's form of Events."""
 
-    def __init__(self, type: type[public.Event] | type[webshell.ShellEvent], ms_per_unit: int) -> None:
+    def __init__(
+        self, type: type[public.Event] | type[webshell.ShellEvent], ms_per_unit: int, *, runs: bool = False
+    ) -> None:
         self._type = type
         self._ms_per_unit = ms_per_unit
+        self.runs = runs
+        self.read_limit = 32_768 if runs else 2048  # events that make about a megabyte
+        self._in_runs = self if runs else Spelling(type, ms_per_unit, runs=True)
+
+    def asked(self, *, runs: bool) -> "Spelling":
+        return self._in_runs if runs else self
 
     def event(self, session_id: str, event: events.Event, part: str | None = None) -> Any:
         return self._type(
@@ -46,6 +57,10 @@ class Spelling:
     def array(self, session_id: str, entries: Sequence[events.Entry]) -> bytes:
         return b"[%b]" % b",".join(self._render(session_id, entries, None, b""))
 
+    def socket(self, session_id: str, entries: Sequence[events.Entry]) -> bytes:
+        message = b'{"type":"events","sessionId":"%b","events":%b}'
+        return message % (session_id.encode(), self.array(session_id, entries))
+
     def _render(
         self, session_id: str, entries: Sequence[events.Entry], head: bytes | None, tail: bytes
     ) -> list[bytes]:
@@ -59,6 +74,12 @@ class Spelling:
             type, template = _template(
                 self, session_id, entry.turn_id, entry.part_type, entry.part_sequence, created_at
             )
+            if self.runs:
+                start = head % type % entry.last_sequence if head else b""
+                pieces.append(
+                    start + template % (entry.sequence, entry.sequence, _encode(entry.texts)) + tail
+                )
+                continue
             numbered = enumerate(map(_encode, entry.texts), entry.sequence)
             if head:
                 template = head % type + template + tail
@@ -76,7 +97,7 @@ def _template(
     data = {
         "itemId": assistant_item_id(turn_id),
         "contentPartId": f"part_{turn_id}_{part_type}",
-        "text": "%b",
+        "texts" if spelling.runs else "text": "%b",
     }
     sample = events.Event(_SEQUENCE, created_at, f"item.{part_type}.delta", turn_id, data)
     encoded = _encode(spelling.event(session_id, sample, part_id(turn_id, part_type, part_sequence)))
@@ -86,10 +107,3 @@ def _template(
 
 PUBLIC = Spelling(public.Event, 1000)
 SHELL = Spelling(webshell.ShellEvent, 1)
-
-
-def socket_events(session_id: str, entries: Sequence[events.Entry]) -> bytes:
-    return b'{"type":"events","sessionId":"%b","events":%b}' % (
-        session_id.encode(),
-        SHELL.array(session_id, entries),
-    )

@@ -8,12 +8,12 @@ import trio
 from quart import Response
 
 from greenroom_actors.diagnostics import logger
-from greenroom_actors.sessions.feed import Encoder
 from greenroom_actors.usecases.streams import Subscription
 from greenroom_storage.errors import GreenroomError
 
 from .call import Call
 from .connection import Connection
+from .encoders import Spelling
 from .wire.public import RESYNC, Resync
 from .wire.webshell import ShellResync
 
@@ -48,7 +48,7 @@ class _Sink:
 
 
 def stream(
-    call: Call, subscription: Subscription, encoder: Encoder, resync: type[Resync] | type[ShellResync]
+    call: Call, subscription: Subscription, spelling: Spelling, resync: type[Resync] | type[ShellResync]
 ) -> Response:
     if call.request.method == "HEAD":
         return Response(b"", headers=_HEADERS, content_type=MEDIA_TYPE)
@@ -60,7 +60,7 @@ def stream(
     async def body() -> AsyncGenerator[bytes]:
         sink.offer_heartbeat()  # some proxies hold the headers back until a body starts
         try:
-            ending = await streams.follow(subscription, encoder, sink)
+            ending = await streams.follow(subscription, spelling.sse, sink, spelling.read_limit)
             with trio.move_on_after(LAST_WORDS_TIMEOUT):
                 await sink.drain()
             if ending == "expired":

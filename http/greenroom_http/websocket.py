@@ -23,7 +23,7 @@ from .call import Call
 from .capacity import Buffers
 from .connection import Connection
 from .documents import convert, parse_json
-from .encoders import socket_events
+from .encoders import SHELL, Spelling
 from .views import shell_session
 from .wire import socket as wire
 from .wire.webshell import PREFIX, ShellResync
@@ -200,7 +200,7 @@ class _Peer:
 
     async def _handle(self, call: Call, message: wire.ClientMessage) -> None:
         match message:
-            case wire.Subscribe(id, session_id, after, store_id):
+            case wire.Subscribe(id, session_id, after, store_id, runs):
                 call.session_id = session_id
                 self._unsubscribe(session_id)
                 if len(self._subscriptions) >= (most := self._limits.subscriptions_per_socket):
@@ -214,7 +214,7 @@ class _Peer:
                 self._app.capacity.streams.take(self._principal.tenant)
                 self._subscriptions[session_id] = scope = trio.CancelScope()
                 await self._send(wire.Response(id, {}))
-                self._nursery.start_soon(self._follow, subscription, scope)
+                self._nursery.start_soon(self._follow, subscription, SHELL.asked(runs=runs), scope)
             case wire.Unsubscribe(id, session_id):
                 self._unsubscribe(session_id)
                 await self._send(wire.Response(id, {}))
@@ -253,13 +253,13 @@ class _Peer:
             self._app.capacity.streams.release(self._principal.tenant)
             scope.cancel()
 
-    async def _follow(self, subscription: Subscription, scope: trio.CancelScope) -> None:
+    async def _follow(self, subscription: Subscription, spelling: Spelling, scope: trio.CancelScope) -> None:
         streams, session_id = self._core.streams, subscription.session_id
         sink = _Sink(self._outbox, self._catching_up)
         with scope:
             last: wire.ServerMessage
             try:
-                ending = await streams.follow(subscription, socket_events, sink)
+                ending = await streams.follow(subscription, spelling.socket, sink, spelling.read_limit)
                 if ending == "expired":
                     head = await streams.head(subscription)
                     last = ShellResync(

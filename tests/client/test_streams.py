@@ -32,7 +32,7 @@ async def test_cuts_at_any_byte_lose_and_repeat_nothing(tmp_path, watch):
     async with proxied(tmp_path) as (_, proxy, client):
         frame = "\n\nevent:agent.session.resync_required\ndata:{} \u2028 é"
         session = await client.create_session("scripted", script(["say", frame], ["count", 2000, 0]))
-        proxy.budgets = random.Random(1).choices(range(60_000), k=6)
+        proxy.budgets = random.Random(1).choices(range(4000), k=6)
         events = await until_turn_ends(watch(client, session.id))
         assert proxy.budgets == [] and len(events) > 2000
         assert events == await collect(client.events(session.id))

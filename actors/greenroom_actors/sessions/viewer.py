@@ -9,7 +9,6 @@ from ..access.rechecks import Rechecker, Watch
 from ..supervision.signals import Signal
 from .feed import Batch, Encoder, Feed
 
-READ_LIMIT = 2048
 DELETION_GRACE = 1.0  # for a viewer that is behind to reach `session.deleted`
 
 Ending = Literal["deleted", "revoked", "expired", "shutdown"]
@@ -31,12 +30,15 @@ class Sink(Protocol):
 
 
 class Viewer:
-    def __init__(self, feed: Feed, cursor: int, encoder: Encoder, sink: Sink, rechecker: Rechecker) -> None:
+    def __init__(
+        self, feed: Feed, cursor: int, encoder: Encoder, sink: Sink, rechecker: Rechecker, read_limit: int
+    ) -> None:
         self._feed = feed
         self._cursor = cursor
         self._encoder = encoder
         self._sink = sink
         self._rechecker = rechecker
+        self._read_limit = read_limit
         self._scope = trio.CancelScope()
         self._ending: Ending = "deleted"
         self._waiting = False
@@ -80,7 +82,7 @@ class Viewer:
         return self._ending
 
     async def _offer_next(self, watch: Watch) -> None:
-        batch, floor = await self._feed.read(self._cursor, READ_LIMIT)
+        batch, floor = await self._feed.read(self._cursor, self._read_limit)
         if self._cursor < floor:
             self.end("expired")
         elif self._rechecker.every_delivery:

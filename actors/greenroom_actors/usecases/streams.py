@@ -49,12 +49,17 @@ class Streams:
         expired = foreign or after < view.head.replay_floor
         return Subscription(principal, session_id, view.session.workspace_id, after, expired)
 
-    async def follow(self, subscription: Subscription, encoder: Encoder, sink: Sink) -> Ending:
-        """Write events to `sink` until the stream ends, and say why it did."""
+    async def follow(
+        self, subscription: Subscription, encoder: Encoder, sink: Sink, read_limit: int = 2048
+    ) -> Ending:
+        """Write events to `sink` until the stream ends, and say why it did.
+
+        A viewer that is behind is sent up to `read_limit` events at a time.
+        """
         if subscription.expired or self._ended:
             return "expired" if subscription.expired else "shutdown"
         with self._registry.feed(subscription.session_id) as feed:
-            viewer = Viewer(feed, subscription.after, encoder, sink, self._rechecker)
+            viewer = Viewer(feed, subscription.after, encoder, sink, self._rechecker, read_limit)
             feed.followers.add(viewer)
             self._viewers.add(viewer)
             try:

@@ -135,12 +135,14 @@ async def read_events(
     stream: bool = False,
     below_floor: bool = False,
     store_id: str | None = None,
+    runs: bool = False,
 ) -> public.EventPage | Response:
     """Read the events after a sequence: one page, or a stream that replays and then follows.
 
     It streams if `stream` is true or Accept names text/event-stream. A stream stays open between Turns.
     With `below_floor`, a page ignores the replay floor: that is how to read an Item too large for a page.
     With `store_id`, from the header Greenroom-Store, a stream asks for a resync after a restore.
+    With `runs`, consecutive deltas of a stream share one Event, which has `texts` for `text`.
     """
     headers = call.request.headers
     if last_event_id := headers.get("Last-Event-ID", "").strip():
@@ -149,7 +151,7 @@ async def read_events(
         after = int(last_event_id)
     if stream or sse.MEDIA_TYPE in headers.get("Accept", ""):
         subscription = await call.core.streams.subscribe(call.principal, session_id, after, store_id)
-        return sse.stream(call, subscription, PUBLIC.sse, public.Resync)
+        return sse.stream(call, subscription, PUBLIC.asked(runs=runs), public.Resync)
     return public.EventPage(**await _page(call, session_id, after, limit, below_floor, PUBLIC))
 
 
@@ -167,4 +169,4 @@ async def stream_events(call: Call, body: webshell.ShellStreamRequest) -> Respon
     subscription = await call.core.streams.subscribe(
         call.principal, body.session_id, body.after_sequence, body.store_id
     )
-    return sse.stream(call, subscription, SHELL.sse, webshell.ShellResync)
+    return sse.stream(call, subscription, SHELL.asked(runs=body.runs), webshell.ShellResync)

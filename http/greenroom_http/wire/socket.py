@@ -34,6 +34,7 @@ class Subscribe(Camel, tag="subscribe"):
     session_id: str
     after_sequence: EventCursor = 0
     store_id: str | None = None  # as in the `ready` before the cursor. After a restore it brings a resync
+    runs: bool = False  # consecutive deltas share an Event, which has `texts` for `text`
 
 
 class Unsubscribe(Camel, tag="unsubscribe"):

@@ -361,3 +361,4 @@ class ShellEventPage(ShellPage):
 class ShellStreamRequest(ShellSessionRequest):
     after_sequence: EventCursor = 0
     store_id: str | None = None
+    runs: bool = False

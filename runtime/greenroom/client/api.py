@@ -204,24 +204,29 @@ class Api(Management):
         *,
         on_resync: OnResync | None = None,
         store_id: str | None = None,
+        runs: bool = False,
     ) -> AsyncStream[Event]:
         """The events after a sequence, and then each new one until the Session is deleted.
 
         If the cursor is below the replay floor, `on_resync(session_id, transcript)` is called and the
         stream goes on after that transcript. Without it, `cursor_expired` is raised. The same goes for a
         cursor from before a restore. To keep a cursor for later, keep the client's `store_id` with it.
+        With `runs`, consecutive deltas share one Event, whose data has `texts` for `text`. That is faster.
         """
-        return resumed(
-            self._transport, Follower(self._transport, {session_id: after}, on_resync, store_id).over_sse
-        )
+        follower = Follower(self._transport, {session_id: after}, on_resync, store_id, runs=runs)
+        return resumed(self._transport, follower.over_sse)
 
     def subscribe(
-        self, cursors: Mapping[str, int], *, on_resync: OnResync | None = None, store_id: str | None = None
+        self,
+        cursors: Mapping[str, int],
+        *,
+        on_resync: OnResync | None = None,
+        store_id: str | None = None,
+        runs: bool = False,
     ) -> AsyncStream[Event]:
         """As `follow`, for many Sessions over one WebSocket. `cursors` maps each id to its `after`."""
-        return resumed(
-            self._transport, Follower(self._transport, cursors, on_resync, store_id).over_websocket
-        )
+        follower = Follower(self._transport, cursors, on_resync, store_id, runs=runs)
+        return resumed(self._transport, follower.over_websocket)
 
     def items(self, session_id: str, *, after: int = 0, newest_first: bool = False) -> AsyncStream[Item]:
         """The messages and tool calls so far that start after a sequence, however large."""

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, closing
 
 import msgspec
+from msgspec.structs import replace
 
 from greenroom_http.wire import socket
 from greenroom_http.wire.public import RESYNC, Event, Transcript
@@ -14,7 +15,7 @@ from greenroom_storage.errors import Corrupt
 
 from . import paths
 from .errors import ApiError, connection_lost
-from .items import read_transcript
+from .items import DELTAS, read_transcript
 from .transport import Transport, resolve
 
 OnResync = Callable[[str, Transcript], Awaitable[object] | object]
@@ -34,7 +35,11 @@ class Follower:
         cursors: Mapping[str, int],
         on_resync: OnResync | None,
         store_id: str | None = None,
+        *,
+        runs: bool = False,
     ) -> None:
+        """Runs are what comes over the wire. Without `runs`, they are taken apart here."""
+        self._runs = runs
         self._transport = transport
         self._cursors = dict(cursors)
         # Where each cursor counts.
@@ -46,7 +51,7 @@ class Follower:
         while self._cursors:
             [(session_id, after)] = self._cursors.items()
             path, accept = paths.sessions(session_id, "events"), {"Accept": "text/event-stream"}
-            cursor = {"after": after, "store_id": self._stores[session_id]}
+            cursor = {"after": after, "store_id": self._stores[session_id], "runs": "true"}
             try:
                 async with (
                     transport.open("GET", path, cursor, accept) as response,
@@ -76,7 +81,8 @@ class Follower:
 
             def subscribe(*session_ids: str) -> None:
                 connection.send(
-                    socket.Subscribe(id, id, self._cursors[id], self._stores[id]) for id in session_ids
+                    socket.Subscribe(id, id, self._cursors[id], self._stores[id], runs=True)
+                    for id in session_ids
                 )
 
             subscribe(*self._cursors)
@@ -109,14 +115,17 @@ class Follower:
         return code == "invalid_event_cursor" and self._on_resync is not None
 
     def _advance(self, session_id: str, events: list[Event]) -> list[Event]:
-        if events:
-            after, last = self._cursors[session_id], events[-1]
-            if (events[0].sequence, last.sequence) != (after + 1, after + len(events)):
+        if not events:
+            return events
+        after = self._cursors[session_id]
+        for event in events:
+            if event.sequence != after + 1:
                 raise Corrupt("stream_gap", f"Events after {after} came out of order. Check any proxy.")
-            self._cursors[session_id] = last.sequence
-            if last.type == "session.deleted":
-                del self._cursors[session_id]
-        return events
+            after = last_sequence(event)
+        self._cursors[session_id] = after
+        if events[-1].type == "session.deleted":
+            del self._cursors[session_id]
+        return events if self._runs else _take_apart(events)
 
     async def _resync(self, session_id: str) -> None:
         if self._on_resync is None:
@@ -132,6 +141,25 @@ class Follower:
         store_id = self._transport.store_id
         await resolve(self._on_resync(session_id, transcript))
         self._cursors[session_id], self._stores[session_id] = transcript.covered_sequence, store_id
+
+
+def last_sequence(event: Event) -> int:
+    """Of an Event that may be a run."""
+    return event.sequence + len(event.data["texts"]) - 1 if event.type in DELTAS else event.sequence
+
+
+def _take_apart(runs: list[Event]) -> list[Event]:
+    events = []
+    for run in runs:
+        if run.type not in DELTAS:
+            events.append(run)
+            continue
+        shared, stem = run.data, run.event_id[:-12] + "%012x"
+        events += [
+            replace(run, sequence=sequence, event_id=stem % sequence, data={**shared, "text": text})
+            for sequence, text in enumerate(shared.pop("texts"), run.sequence)
+        ]
+    return events
 
 
 def _public(event: ShellEvent) -> Event:

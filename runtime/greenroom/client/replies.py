@@ -7,6 +7,7 @@ from greenroom_http.wire.common import ActionInput
 from greenroom_http.wire.public import Action, Event
 
 from .errors import ApiError, TurnFailed
+from .events import last_sequence
 from .items import ENDINGS, RECONCILED
 from .queued import Waiting
 from .streams import AsyncStream
@@ -60,7 +61,7 @@ class AsyncReply(AsyncStream[str]):
     async def _read(self) -> AsyncGenerator[list[str]]:
         while self._ending is None:
             try:
-                async with self._api.follow(self.session_id, self._cursor) as events:
+                async with self._api.follow(self.session_id, self._cursor, runs=True) as events:
                     while self._ending is None:
                         await self._answer()
                         if self._waiting.stalled:
@@ -85,11 +86,11 @@ class AsyncReply(AsyncStream[str]):
                 if self._begun and event.type == "action.updated":  # it names no Turn
                     self._action_id = event.data["actionId"] if event.data["state"] == "requested" else None
             elif event.type == "item.output_text.delta":
-                text = event.data["text"]
+                texts = event.data["texts"]
                 if event.content_part_id != self._part_id:
-                    self._part_id, text = event.content_part_id, "\n\n" * bool(self._pieces) + text
-                self._pieces.append((event.sequence, text))
-                fresh.append(text)
+                    self._part_id, texts[0] = event.content_part_id, "\n\n" * bool(self._pieces) + texts[0]
+                self._pieces.append((event.sequence, "".join(texts)))  # a retraction takes whole Parts
+                fresh += texts
             elif event.type == "turn.accepted":
                 self._begun = True
             elif event.type == RECONCILED:
@@ -97,7 +98,7 @@ class AsyncReply(AsyncStream[str]):
             elif event.type in ENDINGS:
                 self._ending = ENDINGS[event.type], event.data
                 break
-        self._cursor = events[-1].sequence
+        self._cursor = last_sequence(events[-1])
         return fresh
 
     async def _answer(self) -> None:

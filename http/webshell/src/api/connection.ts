@@ -100,7 +100,7 @@ export class Connection {
     };
     abort.addEventListener("abort", unsubscribe);
     try {
-      await this.#ask({ type: "subscribe", id: ++this.#lastId, ...cursor }, () => {
+      await this.#ask({ type: "subscribe", id: ++this.#lastId, runs: true, ...cursor }, () => {
         // Only what follows the response is this subscription's.
         if (!abort.aborted) this.#subscriptions.set(sessionId, subscription);
       });
@@ -155,7 +155,7 @@ export class Connection {
       case "error":
         return this.#take(message.id)?.reject(new Refusal(message.error));
       case "events":
-        return this.#subscriptions.get(message.sessionId)?.onEvents(message.events);
+        return this.#subscriptions.get(message.sessionId)?.onEvents(message.events.flatMap(takeApart));
       case "ended":
         return this.#subscriptions.get(message.sessionId)?.end("ended");
       case "agent.session.resync_required":
@@ -213,4 +213,15 @@ function backoff(failures: number): number {
 
 export function pause(failures: number): Promise<void> {
   return new Promise((resolve) => setTimeout(resolve, backoff(failures)));
+}
+
+/** A run of deltas, as the Events that it stands for. */
+function takeApart(event: api.Event): api.Event[] {
+  if (!event.type.endsWith(".delta")) return [event];
+  const { texts, ...shared } = event.data;
+  return (texts as string[]).map((text, index) => ({
+    ...event,
+    sequence: event.sequence + index,
+    data: { ...shared, text },
+  }));
 }
