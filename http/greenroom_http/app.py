@@ -1,14 +1,13 @@
 """The Quart application: every route goes through the same checks, in the same order."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from time import monotonic
 from typing import Any
 
 import msgspec
 import trio
-from quart import Response
-from quart.globals import request_ctx
+from quart import Request, Response
 from quart.wrappers import BaseRequestWebsocket
 from quart_trio import QuartTrio
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
@@ -26,6 +25,7 @@ from .capacity import Capacity, too_many_connections
 from .connection import Connection
 from .documents import convert, parse_json
 from .errors import RETRYABLE, HttpError
+from .exchange import Exchange, Whole
 from .metrics import Metrics
 from .options import HttpOptions
 from .origins import PREFLIGHT_HEADERS, Origins
@@ -65,28 +65,34 @@ class App:
         # `Call.read_body` bounds bodies, and streams have no time limit.
         quart.config.update(MAX_CONTENT_LENGTH=None, RESPONSE_TIMEOUT=None)
         quart.url_map.merge_slashes = False
-        for route in self.routes:
-            name = f"{route.method} {route.path}"
-            view = self._view_for(route)
+        for number, route in enumerate(self.routes):
             quart.add_url_rule(
-                route.rule, name, view, methods=[route.method], provide_automatic_options=False
+                route.rule, str(number), methods=[route.method], provide_automatic_options=False
             )
         quart.add_websocket(websocket.PATH, "websocket", self._serve_websocket)
-        quart.register_error_handler(HTTPException, self._unrouted)
+        quart.register_error_handler(HTTPException, self._refuse_websocket)
+        self._urls = quart.url_map.bind("")
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        """For WebSockets. Other requests go through `exchange`."""
+        releases: list[Callable[[], None]] = []
+        scope["state"]["releases"] = releases
+        try:
+            await self._quart.asgi_app(self._localize(scope), receive, send)
+        finally:
+            for release in releases:
+                release()
+
+    def exchange(self, scope: Any) -> Exchange:
+        return Exchange(self._quart, self._localize(scope), self._answer)
+
+    def _localize(self, scope: Any) -> Any:
         if not scope["path"].startswith("/"):  # only a forward proxy takes other targets
             scope["path"] = "/*"
         # A proxy may or may not strip the prefix, and local clients do not know it.
         if (prefix := self._origins.prefix) and f"{scope['path']}/".startswith(f"{prefix}/"):
             scope["path"] = scope["path"].removeprefix(prefix) or "/"
-        releases: list[Callable[[], None]] = []  # run here, since a response outlives its handler
-        scope["state"]["releases"] = releases
-        try:
-            await self._quart.asgi_app(scope, receive, send)
-        finally:
-            for release in releases:
-                release()
+        return scope
 
     def close(self) -> None:
         """End every stream, so that the server can stop."""
@@ -108,14 +114,15 @@ class App:
                 session=call.session_id,
             )
 
-    def _view_for(self, route: Route) -> Callable[..., Awaitable[Response]]:
-        async def view(**path: str) -> Response:
-            call = Call(self, http=request_ctx.request, session_id=path.get("session_id"))
-            response = await self._respond(call, call.request, lambda: _serve(route, call, path))
-            self.record(call, route, response.status_code)
-            return response
-
-        return view
+    async def _answer(self, request: Request) -> Response | Whole:
+        try:
+            number, path = self._urls.match(request.path, request.method)
+        except HTTPException as error:
+            return await self._unrouted(request, error)
+        route, call = self.routes[int(number)], Call(self, http=request, session_id=path.get("session_id"))
+        response = await self._respond(call, request, lambda: _serve(route, call, path))
+        self.record(call, route, response.status_code)
+        return response
 
     async def _serve_websocket(self) -> Response | None:
         call, socket = Call(self), websocket.current()
@@ -125,13 +132,14 @@ class App:
             _refuse_surplus(call, socket.scope["state"]["connection"])
             principal = await websocket.authenticate_handshake(self, socket)
         except Exception as error:
-            return _finish(call, _error_response(call, error))
+            return _for_quart(_finish(call, _error_response(call, error)))
         await websocket.serve(self, socket, principal)
         return None
 
-    async def _unrouted(self, error: HTTPException) -> Response:
-        request = request_ctx.request if request_ctx else websocket.current()
+    async def _refuse_websocket(self, error: HTTPException) -> Response:
+        return _for_quart(await self._unrouted(websocket.current(), error))
 
+    async def _unrouted(self, request: BaseRequestWebsocket, error: HTTPException) -> Response | Whole:
         async def refuse() -> Response:
             if request.method == "OPTIONS" and "Origin" in request.headers:
                 return Response(b"", 204, PREFLIGHT_HEADERS)
@@ -143,8 +151,8 @@ class App:
         return await self._respond(Call(self), request, refuse)
 
     async def _respond(
-        self, call: Call, request: BaseRequestWebsocket, handle: Callable[[], Awaitable[Response]]
-    ) -> Response:
+        self, call: Call, request: BaseRequestWebsocket, handle: Callable[[], Awaitable[Response | Whole]]
+    ) -> Response | Whole:
         call.adopt_request_id(request.headers.get("X-Request-Id"))
         try:
             self._check_origin(call, request)
@@ -167,7 +175,7 @@ def _refuse_surplus(call: Call, connection: Connection, *, vital: bool = False) 
             raise too_many_connections()
 
 
-async def _serve(route: Route, call: Call, path: dict[str, str]) -> Response:
+async def _serve(route: Route, call: Call, path: Mapping[str, Any]) -> Response | Whole:
     request = call.request
     _refuse_surplus(call, call.connection, vital=route.vital)
     if route.access == "worker":
@@ -177,7 +185,7 @@ async def _serve(route: Route, call: Call, path: dict[str, str]) -> Response:
             request, lambda: call.read_body(route.max_body), tickets=route.tickets
         )
         call.headers[STORE_HEADER] = call.core.context.database.store.id
-    given = clean_json(request.args.to_dict() | path)
+    given = clean_json({**request.args.to_dict(), **path} if request.query_string else path)
     arguments = msgspec.structs.asdict(convert(given, route.parameters, strict=False))
     if route.body is bytes:
         arguments["body"] = await call.read_body(route.max_body)
@@ -199,10 +207,10 @@ async def _serve(route: Route, call: Call, path: dict[str, str]) -> Response:
     answer = msgspec.json.encode(result)
     if not route.vital:
         call.make_room(0, len(answer))
-    return Response(answer, route.status, content_type=JSON)
+    return Whole(route.status, {"Content-Type": JSON}, answer)
 
 
-def _error_response(call: Call, error: Exception) -> Response:
+def _error_response(call: Call, error: Exception) -> Whole:
     status, members = call.describe(error)
     if isinstance(error, HttpError):
         call.headers |= error.headers
@@ -210,12 +218,21 @@ def _error_response(call: Call, error: Exception) -> Response:
         call.headers["WWW-Authenticate"] = "Bearer"
     if status in RETRYABLE:
         call.headers["Retry-After"] = "1"
-    return Response(msgspec.json.encode({"error": members}), status, content_type=JSON)
+    return Whole(status, {"Content-Type": JSON}, msgspec.json.encode({"error": members}))
 
 
-def _finish(call: Call, response: Response) -> Response:
+def _finish(call: Call, response: Response | Whole) -> Response | Whole:
     """A response's own headers win over the defaults."""
-    own = {name.lower() for name, _ in response.headers}
-    headers = _ALWAYS | call.headers | {"X-Request-Id": call.request_id}
-    response.headers.extend([(name, value) for name, value in headers.items() if name.lower() not in own])
+    headers = {**_ALWAYS, **call.headers, "X-Request-Id": call.request_id}
+    if isinstance(response, Whole):
+        return Whole(response.status_code, headers | response.headers, response.body)
+    response.headers.extend(
+        [(name, value) for name, value in headers.items() if name not in response.headers]
+    )
+    return response
+
+
+def _for_quart(response: Response | Whole) -> Response:
+    if isinstance(response, Whole):
+        return Response(response.body, response.status_code, response.headers)
     return response

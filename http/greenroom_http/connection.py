@@ -7,7 +7,7 @@
 - HTTP/2, whose send buffer has no bound, is not offered.
 - Nor is WebSocket compression, which would run on the event loop once for each viewer.
 
-This and `server` are the only modules that know Hypercorn's internals.
+This, `exchange` and `server` are the only modules that know Hypercorn's internals.
 """
 
 import dataclasses
@@ -15,8 +15,9 @@ import math
 import os
 import socket
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any
 
 import h11
 import msgspec
@@ -30,7 +31,7 @@ from hypercorn.protocol.h11 import H11Protocol, H11WSConnection
 from hypercorn.protocol.ws_stream import FrameTooLargeError, WebsocketBuffer, WSStream
 from hypercorn.trio.task_group import TaskGroup
 from hypercorn.trio.worker_context import WorkerContext
-from hypercorn.typing import ConnectionState
+from hypercorn.typing import ConnectionState, Scope
 from wsproto.events import CloseConnection, Message
 from wsproto.frame_protocol import CloseReason
 
@@ -39,6 +40,7 @@ from greenroom_actors.supervision.signals import Signal
 from greenroom_storage.errors import GreenroomError
 
 from .errors import HttpError, describe
+from .exchange import Exchange, Send
 
 KEEP_ALIVE = 75  # longer than proxies keep an idle connection, so that they close first
 UNSENT_BYTES = 2**20
@@ -127,6 +129,17 @@ class _Protocol(H11Protocol):
             await self.send(Closed())
 
 
+class _Tasks(TaskGroup):
+    async def spawn_app(
+        self, app: Any, config: Config, scope: Scope, send: Send
+    ) -> Callable[..., Awaitable[None]]:
+        if scope["type"] != "http":
+            return await super().spawn_app(app, config, scope, send)
+        exchange: Exchange = app.app.exchange(scope)
+        self.spawn(exchange.run, send)
+        return exchange.receive
+
+
 class Connection:
     """The app finds its request's connection in `scope["state"]["connection"]`."""
 
@@ -142,6 +155,7 @@ class Connection:
         self._closed = False
         self._allowance = math.inf  # bytes to read before the app must ask for more
         self._allowed = Signal()
+        self._head: bytes | None = None  # of a response whose body is about to follow
 
     async def run(self, app: ASGIWrapper, config: Config, context: WorkerContext) -> None:
         try:
@@ -152,7 +166,7 @@ class Connection:
                         self._socket.setsockopt(socket.IPPROTO_TCP, option, value)
                 client, server = self._socket.getpeername()[:2], self._socket.getsockname()[:2]
                 state = ConnectionState({"connection": self})
-                async with TaskGroup() as tasks:
+                async with _Tasks() as tasks:
                     self._protocol = _Protocol(
                         app, config, context, tasks, state, self._tls, client, server, self._on_event
                     )
@@ -185,10 +199,18 @@ class Connection:
             stream.buffer.meter = meter
             self.read_on()
 
+    def join_next_writes(self) -> None:
+        """Send the next two writes as one, which wakes the client once."""
+        self._head = b""
+
     async def _on_event(self, event: Event) -> None:
-        # Quart cancels its task as a response ends, so the bookkeeping here must come before any checkpoint.
+        # A request is cancelled as its response ends, so the bookkeeping must come before any checkpoint.
         if isinstance(event, RawData):
-            if event.data and (rest := self.write_nowait(event.data)):
+            if self._head == b"":
+                self._head = event.data
+                return
+            data, self._head = self._head + event.data if self._head else event.data, None
+            if data and (rest := self.write_nowait(data)):
                 await self.write(rest)
         elif isinstance(event, Updated) and not self._closed:
             if event.idle:
