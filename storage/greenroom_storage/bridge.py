@@ -69,7 +69,9 @@ class Bridge(trio.abc.Instrument):
 
     async def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Cancelling the caller abandons the coroutine, which still runs to its end."""
-        future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        return await self.wait(asyncio.run_coroutine_threadsafe(coroutine, self._loop))
+
+    async def wait(self, future: Future[T]) -> T:
         self._started[future] = time.monotonic()
         future.add_done_callback(lambda _: self._progress.set())
         try:

@@ -66,7 +66,7 @@ class Database:
         await self._run("read", lambda tx: tx.fetch("SELECT 1"))
 
     async def _run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
-        return await self._bridge.call(self._driver.run(mode, query))
+        return await self._bridge.wait(self._driver.submit(mode, query))
 
 
 async def save(tx: Transaction, records: Iterable[Record]) -> None:

@@ -1,4 +1,4 @@
-"""What a driver offers. It is called on the database thread's asyncio loop.
+"""What a driver offers. Its coroutines run on the database thread's asyncio loop.
 
 Queries are written once, in PostgreSQL's spelling: `$1`, `= ANY($1)` with a list, `FOR UPDATE`,
 `GREATEST`, `LEAST`, `STRING_AGG`, and `{now}` for the database's clock in epoch milliseconds. Drivers turn
@@ -6,6 +6,7 @@ their own errors into `Unavailable`, `Exhausted` and `Corrupt`.
 """
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
 from ..errors import Corrupt, Exhausted, Unavailable
@@ -35,8 +36,8 @@ class Driver(Protocol):
     async def close(self) -> None:
         """Wait for running transactions, then disconnect. Safe after a failed `open`."""
 
-    async def run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
-        """Commit if `query` returns, and roll back if it raises."""
+    def submit(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> Future[T]:
+        """From any thread. Commit if `query` returns, and roll back if it raises."""
 
     def erase(self) -> Iterator[Coroutine[Any, Any, None]]:
         """The steps that take what was deleted out of the database's files, if those are ours."""

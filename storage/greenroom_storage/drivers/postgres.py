@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
@@ -80,6 +81,7 @@ class PostgresDriver:
         self._busy: set[Pooled] = set()
 
     async def open(self) -> None:
+        self._loop = asyncio.get_running_loop()
         try:
             self._pool = await self._open_pool(POOL_SIZE, STATEMENT_TIMEOUT)
             self._aside = await self._open_pool(1, ASIDE_TIMEOUT)
@@ -109,7 +111,10 @@ class PostgresDriver:
             async with asyncio.timeout(CLOSE_TIMEOUT):
                 await asyncio.gather(*(pool.close() for pool in self._pools))
 
-    async def run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
+    def submit(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(self._run(mode, query), self._loop)
+
+    async def _run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
         with _named_errors():
             async with self._pool.acquire() as connection:
                 self._busy.add(connection)

@@ -7,6 +7,7 @@ import os
 import re
 import sqlite3
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import AsyncExitStack
 from itertools import chain
 from pathlib import Path
@@ -19,9 +20,10 @@ from ..errors import Corrupt, SetupError, Unavailable
 from ..table import Row
 from . import Mode, T, Transaction, constraint_violated, disk_full, unavailable
 from .sqlite_erasure import Sweep
+from .sqlite_pool import Pool
 
 READERS = 2  # more would only fight over the GIL
-MAX_ROWS = 128  # in one INSERT
+MAX_VALUES = 4096  # in one INSERT, before rounding
 WAL_LIMIT = 64 * 2**20  # what the WAL shrinks back to after a large write
 ERASE_ATTEMPTS = 10  # at one slice, while readers are in the way
 ERASE_PAUSE = 0.01  # between slices, for the other writers
@@ -46,8 +48,9 @@ def _translate(sql: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _insert_of_many(sql: str, width: int, count: int) -> str:
-    row = f"({', '.join('?' * width)})"
-    return re.sub(r"VALUES \([^)]*\)", f"VALUES {', '.join([row] * count)}", sql)
+    """Rows of NULL are padding: no table's first column takes one."""
+    rows = ", ".join([f"({', '.join('?' * width)})"] * count)
+    return re.sub(r"VALUES \([^)]*\)", f"SELECT * FROM (VALUES {rows}) WHERE column1 IS NOT NULL", sql)
 
 
 class SqliteTransaction:
@@ -67,12 +70,14 @@ class SqliteTransaction:
             self._connection.executemany(_translate(sql), rows)
             return
         # `executemany` gives up the GIL twice a row, and a busy Trio is slow to give it back.
-        done = 0
-        while done < len(rows):
-            count = min(MAX_ROWS, 2 ** ((len(rows) - done).bit_length() - 1))  # few sizes, so few statements
-            values = [*chain.from_iterable(rows[done : done + count])]
-            self._connection.execute(_insert_of_many(sql, len(rows[0]), count), values)
-            done += count
+        width = len(rows[0])
+        for start in range(0, len(rows), most := MAX_VALUES // width):
+            some = rows[start : start + most]
+            # Rounded up to few sizes, so that few statements are compiled.
+            step = 1 << max(len(some).bit_length() - 3, 0)
+            count = -(-len(some) // step) * step
+            values = [*chain.from_iterable(some), *[None] * (width * (count - len(some)))]
+            self._connection.execute(_insert_of_many(sql, width, count), values)
 
 
 def _transact(connection: sqlite3.Connection, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
@@ -97,8 +102,8 @@ class SqliteDriver:
         self._read_only = read_only
         self._opened = AsyncExitStack()
         self._closing = False
-        self._writer: asyncio.LifoQueue[aiosqlite.Connection] = asyncio.LifoQueue()
-        self._readers: asyncio.LifoQueue[aiosqlite.Connection] = asyncio.LifoQueue()
+        self._writer = Pool()
+        self._readers = Pool()
 
     async def open(self) -> None:
         try:
@@ -134,24 +139,21 @@ class SqliteDriver:
         self._descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
         self._opened.callback(os.close, self._descriptor)
 
-    async def _connect(self, pool: asyncio.LifoQueue[aiosqlite.Connection], pragmas: str) -> None:
+    async def _connect(self, pool: Pool, pragmas: str) -> None:
         uri = f"{self._path.resolve().as_uri()}?mode={'ro' if self._read_only else 'rw'}"
         connection = await aiosqlite.connect(uri, uri=True, isolation_level=None, cached_statements=256)
-
-        async def close_when_idle() -> None:
-            await (await pool.get()).close()
-
-        pool.put_nowait(connection)
-        self._opened.push_async_callback(close_when_idle)
+        self._opened.push_async_callback(connection.close)  # which waits for its thread's work
         await connection.executescript(pragmas)
+        pool.add(connection)
 
     async def close(self) -> None:
         self._closing = True
         await self._opened.aclose()
 
-    async def run(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> T:
+    def submit(self, mode: Mode, query: Callable[[Transaction], Awaitable[T]]) -> Future[T]:
         assert not (self._read_only and mode == "write")
-        return await self._visit(self._writer if mode == "write" else self._readers, _transact, mode, query)
+        pool = self._writer if mode == "write" else self._readers
+        return pool.submit(lambda connection: _naming_errors(_transact, connection, mode, query))
 
     def erase(self) -> Iterator[Coroutine[Any, Any, None]]:
         sweep = Sweep(self._path.resolve(), self._descriptor)
@@ -163,7 +165,7 @@ class SqliteDriver:
         try:
             for attempt in range(ERASE_ATTEMPTS):
                 await asyncio.sleep(ERASE_PAUSE * (1 + 10 * attempt))
-                if await self._visit(self._writer, sweep.advance):
+                if await self._on_writer(sweep.advance):
                     going_on = not sweep.done
                     return
             raise Unavailable("storage_unavailable", "A long read, such as a backup, keeps the WAL in use.")
@@ -171,32 +173,27 @@ class SqliteDriver:
             raise unavailable(error) from error
         finally:
             if not going_on and not self._closing:  # or it would wait for ever for the writer
-                await self._visit(self._writer, sweep.close)
+                await self._on_writer(sweep.close)
 
-    async def _visit(
-        self, pool: asyncio.LifoQueue[aiosqlite.Connection], work: Callable[..., T], *args: object
-    ) -> T:
-        connection = await pool.get()
-        try:
-            # aiosqlite has no public way to run a function on its thread, so its minor version is pinned.
-            result: T = await connection._execute(work, connection._conn, *args)  # type: ignore[no-untyped-call]
-            return result
-        except sqlite3.IntegrityError as error:
-            raise constraint_violated(error) from error
-        except sqlite3.OperationalError as error:
-            if not hasattr(error, "sqlite_errorcode"):  # Python's own, and it quotes the text
-                message = "The database is damaged: some text is not UTF-8. Restore a backup."
-                raise Corrupt("database_damaged", message) from error
-            if error.sqlite_errorcode == sqlite3.SQLITE_ERROR:  # a fault in our SQL
-                raise
-            raise (
-                disk_full() if error.sqlite_errorcode == sqlite3.SQLITE_FULL else unavailable(error)
-            ) from error
-        except sqlite3.DatabaseError as error:
-            if type(error) is not sqlite3.DatabaseError:
-                raise
-            raise Corrupt(
-                "database_damaged", f"The database is damaged: {error}. Restore a backup."
-            ) from error
-        finally:
-            pool.put_nowait(connection)
+    async def _on_writer(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        return await asyncio.wrap_future(self._writer.submit(functools.partial(_naming_errors, work)))
+
+
+def _naming_errors(work: Callable[..., T], *args: object) -> T:
+    try:
+        return work(*args)
+    except sqlite3.IntegrityError as error:
+        raise constraint_violated(error) from error
+    except sqlite3.OperationalError as error:
+        if not hasattr(error, "sqlite_errorcode"):  # Python's own, and it quotes the text
+            message = "The database is damaged: some text is not UTF-8. Restore a backup."
+            raise Corrupt("database_damaged", message) from error
+        if error.sqlite_errorcode == sqlite3.SQLITE_ERROR:  # a fault in our SQL
+            raise
+        raise (
+            disk_full() if error.sqlite_errorcode == sqlite3.SQLITE_FULL else unavailable(error)
+        ) from error
+    except sqlite3.DatabaseError as error:
+        if type(error) is not sqlite3.DatabaseError:
+            raise
+        raise Corrupt("database_damaged", f"The database is damaged: {error}. Restore a backup.") from error
