@@ -19,6 +19,8 @@ from .wire import common, public, shell_actions, webshell
 
 Fields = dict[str, Any]
 
+raw: Any = msgspec.Raw  # stored JSON, in place of the value that it encodes
+
 AGENT_REVISION = "1"
 WORKSPACE_CAPABILITIES = {
     "workspace_binding": True,
@@ -257,26 +259,39 @@ def shell_action(action: Action) -> shell_actions.ShellAction:
     return shell_actions.ShellAction(action_id=action.id, **_action(action, shell_actions.ShellInputPreview))
 
 
-def _item(whole: WholeItem, part: type, ms_per_unit: int) -> Fields:
-    item = whole.item
-    return {
-        "session_id": item.session_id,
-        "turn_id": item.turn_id,
-        "type": item.type,
-        "role": item.role,
-        "status": item.status,
-        "content": [part(*msgspec.structs.astuple(stored)) for stored in whole.parts],
-        "attributes": msgspec.Raw(item.attributes),
-        "first_sequence": item.first_sequence,
-        "last_sequence": item.last_sequence,
-        "created_at": item.created_at // ms_per_unit,
-        "updated_at": item.updated_at // ms_per_unit,
-    }
-
-
 def public_item(whole: WholeItem) -> public.Item:
-    return public.Item(id=whole.item.id, revision=whole.item.revision, **_item(whole, public.Part, 1000))
+    # Parts are stored as this surface spells them. By position, since a page has a hundred of these.
+    item = whole.item
+    return public.Item(
+        item.id,
+        item.session_id,
+        item.turn_id,
+        item.type,
+        item.role,
+        item.revision,
+        item.status,
+        raw(whole.body),
+        raw(item.attributes),
+        item.first_sequence,
+        item.last_sequence,
+        item.created_at // 1000,
+        item.updated_at // 1000,
+    )
 
 
 def shell_item(whole: WholeItem) -> webshell.ShellItem:
-    return webshell.ShellItem(item_id=whole.item.id, **_item(whole, webshell.ShellPart, 1))
+    item = whole.item
+    return webshell.ShellItem(
+        item.id,
+        item.session_id,
+        item.turn_id,
+        item.type,
+        item.role,
+        item.status,
+        [webshell.ShellPart(*msgspec.structs.astuple(part)) for part in whole.parts],
+        raw(item.attributes),
+        item.first_sequence,
+        item.last_sequence,
+        item.created_at,
+        item.updated_at,
+    )

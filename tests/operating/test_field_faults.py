@@ -189,7 +189,7 @@ async def test_opening_and_prompting_after_a_restart_cost_the_same_at_any_length
                 }
             )
     short, dearer = costs
-    assert len(short) > 4
+    assert len(short) >= 4
     assert {sql: cost for sql, cost in dearer.items() if cost > 2 * short.get(sql, 100) + 20} == {}
 
 

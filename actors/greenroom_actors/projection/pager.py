@@ -44,7 +44,11 @@ class PageRequest(msgspec.Struct, frozen=True):
 
 class WholeItem(msgspec.Struct, frozen=True):
     item: Item
-    parts: list[Part]
+    body: bytes  # its Parts, as JSON
+
+    @property
+    def parts(self) -> list[Part]:
+        return decode_parts(self.body)
 
 
 class ItemPage(msgspec.Struct, frozen=True):
@@ -55,12 +59,12 @@ class ItemPage(msgspec.Struct, frozen=True):
     covered_sequence: int
 
 
-async def read_page(tx: Transaction, request: PageRequest) -> ItemPage:
+async def read_page(tx: Transaction, request: PageRequest, head: Head | None = None) -> ItemPage:
     """Run it in a snapshot: the page's coverage is where a stream must resume."""
     session_id = request.session_id
     scope = ("items", session_id, request.forward)  # Session ids are unique across tenants
     cursor = decode_cursor(request.cursor, scope, _Cursor, "invalid_message_cursor")
-    head = await heads.get(tx, session_id)
+    head = head or await heads.get(tx, session_id)
     start = _start(request, cursor, head)
     found = await items.page(
         tx,
@@ -150,8 +154,9 @@ async def with_parts(tx: Transaction, session_id: str, members: Sequence[Item]) 
     for chunk in await items.chunks(tx, session_id, [item.id for item in members if item.chunked]):
         chunks[chunk.item_id].append(chunk)
 
-    def parts(item: Item) -> list[Part]:
-        body = bodies[item.resource_id].body if item.resource_id else item.parts
-        return join_chunks(item.turn_id, chunks[item.id]) if body is None else decode_parts(body)
+    def body_apart(item: Item) -> bytes:
+        if item.resource_id:
+            return bodies[item.resource_id].body
+        return msgspec.json.encode(join_chunks(item.turn_id, chunks[item.id]))
 
-    return [WholeItem(item, parts(item)) for item in members]
+    return [WholeItem(item, item.parts or body_apart(item)) for item in members]

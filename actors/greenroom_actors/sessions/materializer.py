@@ -5,6 +5,7 @@ indexer. It waits a little to write fewer, larger chunks, but not at a Turn's en
 or for a reader.
 """
 
+import random
 from collections.abc import Sequence
 from functools import partial
 from typing import NoReturn
@@ -75,7 +76,9 @@ class Materializer:
         while True:
             while coverage.covered >= self._feed.last_sequence:
                 await self._behind.wait()
-            with trio.move_on_after(DELAY):
+            with trio.move_on_after(
+                DELAY * random.uniform(0.5, 1)
+            ):  # or Sessions that began together fold together
                 while coverage.wanted <= coverage.covered:
                     await coverage.demand.wait()
             coverage.wanted = max(coverage.wanted, self._feed.last_sequence)

@@ -18,6 +18,12 @@ class Gate:
 
     async def open(self, principal: Principal, session_id: str, *, deleted_too: bool = False) -> SessionView:
         summary = await self._context.database.read(sessions.get, principal.actor, session_id)
+        return self.admit(principal, summary, deleted_too=deleted_too)
+
+    def admit(
+        self, principal: Principal, summary: Summary | None, *, deleted_too: bool = False
+    ) -> SessionView:
+        """It changes nothing, so a query may call it and spare a visit to the database."""
         view = self.view(principal, summary) if summary else None
         if view is None or (view.session.status == "deleted" and not deleted_too):
             raise session_not_found()

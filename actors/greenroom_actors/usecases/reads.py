@@ -7,7 +7,7 @@ import trio
 
 from greenroom_storage.drivers import Transaction
 from greenroom_storage.errors import Invalid, NotFound
-from greenroom_storage.queries import events, queue, resources, turns
+from greenroom_storage.queries import events, queue, resources, sessions, turns
 from greenroom_storage.records.events import Entry
 from greenroom_storage.records.sessions import Action, Operation, QueuedInput, Turn
 from greenroom_storage.values import MAX_INTEGER
@@ -22,6 +22,7 @@ from ..sessions.feed import cursor_expired
 from ..sessions.lifecycle import session_not_found
 from ..sessions.queue import MAX_LENGTH
 from ..sessions.registry import Registry
+from ..supervision.courtesy import give_way
 from .gate import Gate, SessionView
 
 MAX_EVENTS = 1000
@@ -53,14 +54,21 @@ class Reads:
 
     async def items(self, principal: Principal, request: PageRequest) -> ItemPage:
         check_limit(request.limit, MAX_LIMIT)
-        head = (await self._gate.open(principal, request.session_id)).head
         if request.forward and not (request.cursor or "").strip():
             # An export must hold all that happened before it was asked for.
+            head = (await self._gate.open(principal, request.session_id)).head
             request = msgspec.structs.replace(request, covering=head.last_sequence)
             if head.covered_sequence < head.last_sequence:
                 with trio.move_on_after(CATCH_UP_WAIT):
                     await self._registry.wait_covered(request.session_id, head.last_sequence)
-        return await self._database.snapshot(read_page, request)
+        elif request.forward:  # further into an export
+            await give_way()
+
+        async def read(tx: Transaction) -> ItemPage:
+            view = self._gate.admit(principal, await sessions.get(tx, principal.actor, request.session_id))
+            return await read_page(tx, request, view.head)
+
+        return await self._database.snapshot(read)
 
     async def events(
         self, principal: Principal, session_id: str, after: int, limit: int, *, below_floor: bool

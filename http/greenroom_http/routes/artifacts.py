@@ -12,6 +12,7 @@ from quart import Response
 from greenroom_actors.diagnostics import logger
 from greenroom_actors.outputs.results import describe
 from greenroom_actors.usecases.artifacts import artifact_not_found
+from greenroom_actors.supervision.courtesy import give_way
 from greenroom_storage.errors import GreenroomError, Invalid
 from greenroom_storage.records.outputs import Artifact
 
@@ -127,6 +128,7 @@ async def _guarded(call: Call, chunks: AsyncGenerator[bytes]) -> AsyncGenerator[
         async with aclosing(chunks):
             async for chunk in chunks:
                 yield chunk
+                await give_way()
     except GreenroomError as error:
         logger.warning("download ended", request_id=call.request_id, code=error.code)
         call.connection.abort()
