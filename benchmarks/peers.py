@@ -9,6 +9,7 @@ import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
+from greenroom_actors.sessions.log import MAX_PENDING_EVENTS
 from tests.support.postgres import free_port
 
 from .deltas import FILLERS, plan, produce
@@ -181,7 +182,7 @@ class DurableStreams(Peer):
     name = "Durable Streams 0.3.7"
     home, packages = HOME / "durable-streams", "@durable-streams/server@0.3.7"
     runs_agents = False
-    BATCH = 1024  # as many as Greenroom lets an agent run ahead by
+    BATCH = MAX_PENDING_EVENTS  # as many as Greenroom lets an agent run ahead by
 
     def __init__(self, port):
         super().__init__(port)

@@ -25,7 +25,10 @@ def clean_text(text: str) -> str:
 
     PostgreSQL refuses NUL, and UTF-8 cannot carry a surrogate.
     """
-    if not text.isascii():
+    try:
+        if not text.isascii():
+            text.encode()
+    except UnicodeEncodeError:
         text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
     return text.replace("\0", "\ufffd")
 

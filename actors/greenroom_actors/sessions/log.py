@@ -20,7 +20,7 @@ from greenroom_storage.values import now_ms
 from ..supervision.signals import Signal
 
 # A producer parks at either bound. That caps memory, and hands the GIL to the database threads.
-MAX_PENDING_EVENTS = 1024
+MAX_PENDING_EVENTS = 4096
 MAX_PENDING_SIZE = 256 * 2**10
 
 
