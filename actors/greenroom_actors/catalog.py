@@ -38,6 +38,7 @@ class Agent:
     asks: bool = True  # False if it cannot be made to ask before it acts
     processes: ProcessPolicy = field(default_factory=ProcessPolicy)
     resumable: bool = False  # its Turns outlive the server, and are entered again at their checkpoint
+    retracts: bool = False  # it says that it calls `turn.retract`
     model: str | None = None
     endpoint_digest: str | None = None  # of where the model is served
 

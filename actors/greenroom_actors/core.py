@@ -85,6 +85,7 @@ class Core:
         else:
             await self.registry.recover()
         supervisor.start("courier", Courier(database, self.context.publications, self.registry).run)
+        supervisor.start("forks", self.admission.forks.run)
         supervisor.start("indexer", self.search.indexer.run)
         self.downloads.start(supervisor)
         await self.retention.start(supervisor)

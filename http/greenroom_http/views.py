@@ -34,7 +34,8 @@ def page_fields(next_cursor: str | None) -> Fields:
 
 
 def agent_fields(agent: Agent) -> Fields:
-    return {"kind": agent.kind, "approval_mode": agent.approval_mode, "asks_approval": agent.asks}
+    traits = {"asks_approval": agent.asks, "retracts": agent.retracts or agent.resumable}
+    return {"kind": agent.kind, "approval_mode": agent.approval_mode} | traits
 
 
 def _workspace(view: WorkspaceView) -> Fields:

@@ -47,6 +47,7 @@ class Agent(Object, tag="agent"):
     kind: Literal["python", "acp", "shell", "model"]
     approval_mode: ApprovalMode
     asks_approval: bool  # false if it cannot be made to ask before it acts
+    retracts: bool  # whether it is known to withdraw text, with `stream.reconciled`
 
 
 class AgentPage(Page, tag="list"):

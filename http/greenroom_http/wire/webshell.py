@@ -46,6 +46,7 @@ class ShellAgent(Camel):
     kind: Literal["python", "acp", "shell", "model"]
     approval_mode: ApprovalMode
     asks_approval: bool
+    retracts: bool
 
 
 class ShellAgentPage(ShellPage):
