@@ -120,6 +120,10 @@ class PostgresDriver:
                 self._busy.add(connection)
                 try:
                     return await self._transact(connection, mode, query)
+                except AttributeError as error:  # asyncpg's, if it is hung up on between two of its steps
+                    if connection in self._busy:
+                        raise
+                    raise ConnectionAbortedError("connection is closed") from error
                 finally:
                     self._busy.discard(connection)
 
@@ -170,7 +174,8 @@ class PostgresDriver:
             )
 
     async def hang_up(self) -> None:
-        for connection in [*self._busy]:
+        busy, self._busy = self._busy, set()
+        for connection in busy:
             with suppress(asyncpg.InterfaceError):  # it has broken already
                 connection.terminate()
         await self._pool.expire_connections()
