@@ -52,7 +52,7 @@ class Core:
             publications,
         )
         self.registry = Registry(context)
-        self.gate = Gate(context, self.registry)
+        self.gate = Gate(context)
         self.workspaces = Workspaces(context, self.rechecker)
         self.admission = Admission(context, self.registry, self.gate, self.workspaces)
         self.reads = Reads(context, self.registry, self.gate)

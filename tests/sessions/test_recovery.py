@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from greenroom_actors.sessions import materializer
-from greenroom_actors.sessions.registry import QUARANTINE
+from greenroom_actors.sessions.slot import QUARANTINE
 from greenroom_storage.queries import heads
 from tests.support.agents import script
 from tests.support.api import ENDINGS, eventually, ok, refusal, text_of

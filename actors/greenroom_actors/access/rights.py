@@ -50,9 +50,7 @@ class SessionView(msgspec.Struct, frozen=True):
             raise Forbidden("session_operation_forbidden", "This Session's agent is not open to you.")
 
 
-def view_of(
-    principal: Principal, summary: Summary, catalog: Catalog, *, failed: bool = False
-) -> SessionView | None:
+def view_of(principal: Principal, summary: Summary, catalog: Catalog) -> SessionView | None:
     """None if the caller may not read the Session."""
     session = summary.session
     if session.tenant != principal.tenant or principal.only_session not in (None, session.id):
@@ -77,5 +75,5 @@ def view_of(
         available=available,
         manages=(created_it or principal.admin) and not principal.read_only,
         can_fork=can_operate(role) and not principal.read_only and not principal.only_session,
-        failed=failed,
+        failed=summary.head.failed,
     )

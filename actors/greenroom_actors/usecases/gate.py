@@ -8,13 +8,11 @@ from ..access.rights import SessionView as SessionView
 from ..access.rights import view_of
 from ..sessions.context import Context
 from ..sessions.lifecycle import session_not_found
-from ..sessions.registry import Registry
 
 
 class Gate:
-    def __init__(self, context: Context, registry: Registry) -> None:
+    def __init__(self, context: Context) -> None:
         self._context = context
-        self._registry = registry
 
     async def open(self, principal: Principal, session_id: str, *, deleted_too: bool = False) -> SessionView:
         summary = await self._context.database.read(sessions.get, principal.actor, session_id)
@@ -30,5 +28,4 @@ class Gate:
         return view
 
     def view(self, principal: Principal, summary: Summary) -> SessionView | None:
-        failed = self._registry.has_failed(summary.session.id)
-        return view_of(principal, summary, self._context.catalog, failed=failed)
+        return view_of(principal, summary, self._context.catalog)
