@@ -119,7 +119,7 @@ def test_the_embedding_example(capsys):
 async def test_the_example_agent(tmp_path, monkeypatch, write):
     monkeypatch.setattr(sys, "path", [*sys.path])  # serving adds the example's folder
     folder = shutil.copytree(ROOT / "examples/agent", tmp_path / "agent")
-    (folder / "list.txt").write_text("milk\n-it's $(here)\n")
+    (folder / "notes/list.txt").write_text("milk\n-it's $(here)\n")
 
     def decide(action, whole):
         return action.options[0].id if action.kind == "question" else write or not whole.diffs
@@ -129,6 +129,6 @@ async def test_the_example_agent(tmp_path, monkeypatch, write):
         assert (
             await reply.text() == f"Matching lines: 1.\n\n{'Saved to survey.txt.' if write else 'Not saved.'}"
         )
-    assert [path.read_text() for path in folder.glob("survey.txt")] == [
+    assert [path.read_text() for path in folder.glob("notes/survey.txt")] == [
         "./list.txt:2:-it's $(here)\n"
     ] * write

@@ -32,13 +32,13 @@ async def agent(turn: greenroom.Turn) -> None:
 
 
 async def save(turn: greenroom.Turn, text: str) -> None:
-    path = trio.Path(turn.workspace, NOTES)
-    old = await path.read_text() if await path.exists() else ""
+    # Unlike `open`, the Turn's file methods follow no link out of the Workspace.
+    old = await turn.read_file(NOTES) if await trio.Path(turn.workspace, NOTES).exists() else ""
     diffs = [await trio.to_thread.run_sync(greenroom.Diff.between, NOTES, old, text)]
     title = f"Write {NOTES}"
     call = await turn.tool_call("write_file", title=title, kind="edit", status="pending", diffs=diffs)
     if await turn.approve("write_file", id=call, title=title, kind="edit", diffs=diffs):
-        await path.write_text(text)
+        await turn.write_file(NOTES, text, replacing=old)
         await turn.tool_call(id=call, status="completed")
         await turn.say(f"Saved to {NOTES}.")
     else:

@@ -1,5 +1,6 @@
-"""What only a process of its own may do: signals, logging, limits and the garbage collector."""
+"""What only a process of its own may do: privacy, signals, logging, limits and the garbage collector."""
 
+import ctypes
 import faulthandler
 import gc
 import os
@@ -18,11 +19,14 @@ from .settings import Settings
 MAX_OPEN_FILES = 2**17
 SWITCH_INTERVAL = 0.0005  # a commit needs the GIL a dozen times, and by default waits 5 ms for each
 GC_THRESHOLD = 50_000  # tokens are many short-lived objects, and none of them form cycles
+PR_SET_DUMPABLE = 4
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def run_process(settings: Settings, on_ready: Callable[[Node], Awaitable[None]]) -> None:
     """Serve until SIGINT or SIGTERM."""
+    if sys.platform == "linux":  # commands run as our user, and could read our secrets through /proc
+        ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
     start_logging(settings.log, [*secrets_in(settings), *secrets_in(os.environ)])
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):

@@ -1,5 +1,6 @@
 """Servers in a process of their own, and clients that speak bytes."""
 
+import ctypes
 import json
 import re
 import subprocess
@@ -27,6 +28,9 @@ python = "tests.contract.support:flood"
 [agents.blocker]
 python = "tests.operating.support:blocker"
 """
+
+# A server imports this for `blocker`. PR_SET_DUMPABLE lets a test that is not root count its open files.
+ctypes.CDLL(None).prctl(4, 1, 0, 0, 0)
 
 
 async def blocker(turn):
