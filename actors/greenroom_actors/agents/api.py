@@ -1,6 +1,6 @@
 """`greenroom.Turn`: what a Python agent is given."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,7 +29,7 @@ class Turn:
 
     def __init__(self, running: RunningTurn) -> None:
         self._running = running
-        self._write: Callable[[PartType, str], Awaitable[None]] = running.write
+        self._write: Callable[[PartType, str], Coroutine[Any, Any, None]] = running.write
         self.id = running.id
         self.text = running.text
         self.actor = running.actor
@@ -56,13 +56,13 @@ class Turn:
         """The directory to work in: within the Session's Workspace, or else its own scratch directory."""
         return self._running.cwd
 
-    async def say(self, text: str) -> None:
+    def say(self, text: str) -> Coroutine[Any, Any, None]:
         """Add to the answer. Returns once queued; viewers see it once it is on disk."""
-        await self._write("output_text", text)
+        return self._write("output_text", text)
 
-    async def think(self, text: str) -> None:
+    def think(self, text: str) -> Coroutine[Any, Any, None]:
         """Add to the reasoning."""
-        await self._write("reasoning", text)
+        return self._write("reasoning", text)
 
     async def retract(self) -> None:
         """Withdraw what was said and thought since the last tool call, notice or checkpoint."""
