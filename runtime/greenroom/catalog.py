@@ -75,6 +75,7 @@ class Offering:
             asks,
             policy,
             resumable=agent.resumable or builtin is not None,
+            retracts=agent.retracts,
             model=agent.model,
             endpoint_digest=digest_of(builtin.endpoint.base_url.encode()) if builtin else None,
         )
@@ -85,8 +86,8 @@ class Offering:
             raise self._refusal(f"agents.{name}", "give exactly one of acp, python and model")
         if agent.model is None and (stray := MODEL_KEYS & agent.model_fields_set):
             raise self._refusal(f"agents.{name}.{min(stray)}", "it is only for an agent with a model")
-        if agent.python is None and "resumable" in agent.model_fields_set:
-            raise self._refusal(f"agents.{name}.resumable", "it is only for a Python agent")
+        if agent.python is None and (stray := {"resumable", "retracts"} & agent.model_fields_set):
+            raise self._refusal(f"agents.{name}.{min(stray)}", "it is only for a Python agent")
 
     def _builtin(self, name: str, agent: AgentSettings) -> ModelAgent:
         try:

@@ -20,6 +20,7 @@ class AgentSettings(Section):
     python: str | Callable[..., Any] | None = None
     loop: Literal["trio", "asyncio"] | None = None
     resumable: bool = False
+    retracts: bool = False
     model: str | None = Field(default=None, min_length=1)
     base_url: str | None = None
     api_key_env: str | None = None
