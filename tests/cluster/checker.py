@@ -25,8 +25,7 @@ def check_session(seen, events, items, ran, resumable):
         assert {e["type"] for e in own[own.index(ending) + 1 :]} <= {"item.tool_result.updated"}
         outcome = ending["data"].get("code", ending["type"])
         # An outage that meets a command fails the Turn, unless its agent can resume.
-        commands = any(event["type"] == "item.tool_call.updated" for event in own)
-        excused = ["storage_unavailable"] * (commands and not resumable)
+        excused = ["storage_unavailable"] * ('"run"' in prompt and not resumable)
         assert outcome in ("turn.completed", "turn.cancelled", "turn_interrupted", *excused), ending
         endings[outcome] += 1
         endings["resumed"] += any(event["data"].get("code") == "turn_resumed" for event in own)

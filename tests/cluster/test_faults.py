@@ -33,7 +33,16 @@ class Faults:
             faults = [self.kill, self.pause, self.drop_connections, self.restart_database, self.drain]
             for fault in self.random.sample(faults, len(faults)):
                 await trio.sleep(self.random.uniform(0.3, 1))
-                await fault(self.random.randrange(len(self.nodes)))
+                await fault(await self.choose())
+
+    async def choose(self):
+        """Mostly a node with much to lose: busy Sessions stay where they are, so one may have none."""
+        weights = []
+        for node in self.nodes:
+            async with node.api() as api:
+                status = await api.get("/v1/admin/status")
+            weights.append(0.1 + (status.json()["running_turns"] ** 2 if status.is_success else 0))
+        return self.random.choices(range(len(self.nodes)), weights)[0]
 
     async def kill(self, number):
         await trio.to_thread.run_sync(self.nodes[number].kill)
