@@ -98,7 +98,7 @@ async def test_a_transcript_takes_the_same_statements_at_any_page_size(mock_cloc
     for limit in (1, 20, 100):
         with ledger(monkeypatch) as statements:
             assert len((await server.api.read(f"{session}/transcript", limit=limit))["items"]) == limit
-        assert len(statements) == 5  # the Session, its head, Items, control events, text
+        assert len(statements) == 4  # the Session with its head, Items, control events, text
 
 
 async def reads_of(server, member, session, monkeypatch):

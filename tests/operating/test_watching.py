@@ -30,7 +30,7 @@ async def test_metrics_follow_commits_lag_viewers_mailboxes_and_restarts(server,
     async with api.follow(session), trio.open_nursery() as nursery:
         ok(await api.submit(session, script(["count", 10], "hang")))
         await shows(projection_lag_events=12, projection_lag_max_events=12, viewers=1, running_turns=1)
-        answering = hold(monkeypatch, SessionActor, "_answer")
+        answering = hold(monkeypatch, SessionActor, "_carry_out")
         for title in "abc":
             nursery.start_soon(rename, api, session, title)
         await shows(mailbox_depth=2, mailbox_depth_max=2, requests_in_progress=3)

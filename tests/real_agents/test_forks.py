@@ -4,9 +4,9 @@ import pytest
 
 from tests.acp.support import notices
 from tests.support.api import ok, text_of
+from tests.support.model import say
 
 from . import test_real_agents as real
-from .model import say
 from .vendors import OpenCode
 
 pytestmark = pytest.mark.real_agents
