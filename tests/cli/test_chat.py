@@ -3,6 +3,7 @@
 import json
 import shlex
 import subprocess
+import threading
 from itertools import islice
 
 import trio
@@ -11,6 +12,7 @@ from greenroom import Client, Diff
 from tests.browser.agents import painter
 from tests.client.support import node_in_thread, numbers
 from tests.support.agents import script
+from tests.support.model import BREAK, call, running_model, say
 from tests.support.servers import ServerProcess
 
 from .support import COMMAND, Terminal, run
@@ -33,12 +35,63 @@ def test_in_a_pipeline_standard_output_is_the_answer_alone(client):
 def test_a_failed_turn_is_exit_code_1_and_nothing_an_agent_says_steers_the_terminal(server):
     hostile = "\x1b]0;title\x07\x9b2J\r[bold]\u202e"
     tool = {"name": hostile, "output": hostile, "status": "completed"}
-    steps = ["think", hostile], ["tool", tool], ["say", "draft"], "retract", ["say", hostile], ["raise", "no"]
+    steps = ["think", hostile], ["tool", tool], ["say", hostile], ["raise", "no"]
     ran = run("chat", "-a", "scripted", script(*steps))
     spelt = r"\x1b]0;title\x07\x9b2J\r[bold]\u202e"
-    assert (ran.returncode, ran.stdout) == (1, f"draft\n{spelt}\n")
+    assert (ran.returncode, ran.stdout) == (1, f"{spelt}\n")
     assert spelt in ran.stderr and not set("\x1b\x07\x9b\u202e") & set(ran.stderr)
-    assert "withdrew" in ran.stderr and "[agent_error]" in ran.stderr
+    assert "[agent_error]" in ran.stderr
+
+
+def drafting(seen):
+    """An agent that withdraws its draft once the chat is known to have had it."""
+
+    async def agent(turn):
+        await turn.say("kept")
+        await turn.notify("step", "one")
+        await turn.say("draft")
+        await turn.think("thought")
+        await trio.to_thread.run_sync(seen.wait, abandon_on_cancel=True)
+        await turn.retract()
+        await turn.say("final")
+
+    return agent
+
+
+def chat_with_a_draft(tmp_path, stdout, meanwhile=lambda: None, **settings):
+    seen = threading.Event()
+    with node_in_thread(tmp_path, agents={"drafts": {"python": drafting(seen), **settings}}):
+        command = [*COMMAND, "chat", "-a", "drafts", "go"]
+        with subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE) as process:
+            assert process.stderr.readline() + process.stderr.read(7) == b"! one [step]\nthought"
+            meanwhile()
+            seen.set()
+            return *process.communicate(), process.returncode
+
+
+def test_a_pipe_gets_no_text_that_the_agent_withdraws(tmp_path):
+    assert chat_with_a_draft(tmp_path, subprocess.PIPE, resumable=True) == (b"kept\nfinal\n", b"\n", 0)
+
+
+def test_a_pipe_gets_only_the_replies_that_the_built_in_agent_kept(tmp_path, greenroom):
+    with running_model(alternating=True) as model:
+        look = [say("Looking."), call("read", {"path": "none"})]
+        model.replies += [look, [say("Half"), BREAK], [say("Whole.")]]
+        with node_in_thread(tmp_path, agents={"local": {"model": "m", "base_url": model.url}}):
+            assert greenroom("chat", "-a", "local", "go")[:2] == (0, "Looking.\nWhole.\n")
+
+
+def test_a_file_is_cut_back_when_an_agent_withdraws_text_unannounced(tmp_path):
+    (path := tmp_path / "answer").write_text("earlier\n")
+    with path.open("a") as file:
+        assert chat_with_a_draft(tmp_path, file)[2] == 0
+    assert path.read_text() == "earlier\nkept\nfinal\n"
+
+
+def test_output_that_cannot_be_cut_back_does_not_succeed(tmp_path):
+    with (path := tmp_path / "shared").open("ab", buffering=0) as file:
+        _, said, code = chat_with_a_draft(tmp_path, file, lambda: file.write(b"another's\n"))
+    assert (code, path.read_text()) == (1, "kept\ndraft\nanother's\nfinal\n") and b"withdrew" in said
 
 
 def test_without_a_terminal_nothing_is_approved_unless_told(server, tmp_path):

@@ -66,6 +66,7 @@ def chat(
     from .conversation import Conversation, NewSession
     from .display import Display
     from .keyboard import Keyboard
+    from .piped import PipedDisplay
 
     if fork and session is None and not newest:
         raise BadParameter("--fork needs --session or --continue.")
@@ -86,12 +87,17 @@ def chat(
         note(f"Forked as {place.id[:SHORT_ID]}.", "dim")
         note_files(target, place)
     name = place.agent if isinstance(place, NewSession) else place.agent_id
-    command = message is not None and any(a.id == name and a.kind == "shell" for a in target.client.agents())
-    keyboard, display = Keyboard(), (CommandDisplay if command else Display)(target, as_json=as_json)
-    code = keyboard.serve(
-        Conversation(target, display, keyboard, approvals.value, queue=queue).run, place, message
-    )
-    raise Exit(display.finish(code) if isinstance(display, CommandDisplay) else code)
+    answerer = None if message is None else next((a for a in target.client.agents() if a.id == name), None)
+    display: Display
+    if answerer and answerer.kind == "shell":
+        display = CommandDisplay(target, as_json=as_json)
+    elif answerer and not (as_json or sys.stdout.isatty()):
+        display = PipedDisplay(target, answerer)
+    else:
+        display = Display(target, as_json=as_json)
+    keyboard = Keyboard()
+    conversation = Conversation(target, display, keyboard, approvals.value, queue=queue)
+    raise Exit(display.finish(keyboard.serve(conversation.run, place, message)))
 
 
 def _message(words: list[str]) -> str | None:

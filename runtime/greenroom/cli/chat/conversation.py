@@ -91,7 +91,7 @@ class Conversation:
             raise sole_error(group) from None
         finally:
             self._keyboard.on_interrupt = lambda: None
-            self._display.end_line()
+            self._display.flush()
         if isinstance(self._place, Session) and self._writable and (self._turn_id or not self._once):
             command = self._target.command("chat", "--session", self._session.id[:SHORT_ID])
             self._display.note(f"{'The Turn goes on. ' * bool(self._turn_id)}Come back with: {command}")

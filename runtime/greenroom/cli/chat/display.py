@@ -52,6 +52,13 @@ class Display:
         if self._open:
             self._flow(self._open, "\n")
 
+    def flush(self) -> None:
+        self.end_line()
+
+    def finish(self, turn_code: int) -> int:
+        """The exit code."""
+        return turn_code
+
     def events(self, events: list[Event]) -> None:
         if self._as_json:
             write("".join(map(to_json, events)))
