@@ -1,11 +1,16 @@
 """A new Session from the end of a Turn."""
 
+from types import SimpleNamespace
+
 import pytest
 import trio
 
+from greenroom.client import transport
 from greenroom_actors.sessions import forking
+from tests.client.support import proxied
 from tests.contract.support import execute, idle, one_database
 from tests.outputs.test_artifacts import content_of
+from tests.search.support import hits, indexed
 from tests.support.agents import script, scripted
 from tests.support.api import SESSIONS, eventually, ok, refusal, text_of
 from tests.support.inventory import assert_clean
@@ -124,9 +129,8 @@ async def test_a_fork_and_its_artifacts_outlive_the_parent(server, monkeypatch):
     assert (await api.read(f"{fork}/items/{results[0]['item_id']}/tool-result"))["result"] == results[0]
     assert "seq 3" in str(await api.read(f"{fork}/actions/{action['id']}/input"))
     await assert_clean(api)
-    assert {hit["session_id"] for hit in (await api.read("/v1/agents/search", query="head"))["data"]} == {
-        fork
-    }
+    await indexed(server)  # a search waits for the caller's last Turn, but not for a fork's history
+    assert {hit["session_id"] for hit in await hits(api, "head")} == {fork}
     await run_command(api, fork, "true")
     assert (await api.read(fork))["latest_turn"]["status"] == "completed"
 
@@ -184,14 +188,45 @@ async def test_deleting_the_parent_meanwhile_refuses_the_fork_and_leaves_nothing
     await given_up(server, halt.fork)
 
 
+async def hang_up_on(api, parent, key, halt):
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(api.fork, parent, key)
+        await halt.reached.wait()
+        nursery.cancel_scope.cancel()
+    return halt.fork
+
+
+@one_database
+async def test_a_copy_goes_on_after_a_hang_up_and_its_key_waits_for_it(server, halt, monkeypatch):
+    monkeypatch.setattr(server.core.admission._forking, "_limit", 1)
+    api = server.api
+    await run_command(api, parent := await api.create("tools"), "echo output")
+    fork = await hang_up_on(api, parent, "key", halt)
+
+    async def retry():
+        assert ok(await api.fork(parent, "key"))["id"] == fork
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(retry)
+        assert refusal(await api.fork(parent, "another")) == (429, "too_many_forks")
+        halt.go.set()
+    assert [session["id"] for session in await api.pages(SESSIONS)] == [fork, parent]
+    ok(await api.fork(parent, "another"))
+
+
+async def test_the_client_outlasts_a_proxy_that_hangs_up_after_each_minute(tmp_path, monkeypatch):
+    async with proxied(tmp_path) as (server, proxy, client):
+        await talk(server.api, parent := await server.api.create(), "a")
+        monkeypatch.setattr(transport, "time", SimpleNamespace(monotonic=lambda: 60 * proxy.sent("POST ")))
+        proxy.budgets = [0, 0, 0]
+        assert (await client.fork_session(parent)).forked_from.session_id == parent
+        assert (proxy.sent("POST "), len(await server.api.pages(SESSIONS))) == (4, 2)
+
+
 async def test_a_copy_that_is_cut_short_is_never_seen_and_its_key_is_free(serve, halt):
     async with serve(agents=AGENTS) as server:
         await run_command(server.api, parent := await server.api.create("tools"), "echo output")
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(server.api.fork, parent, "key")
-            await halt.reached.wait()
-            nursery.cancel_scope.cancel()
-    abandoned = halt.fork
+        abandoned = await hang_up_on(server.api, parent, "key", halt)
     halt.go.set()
     async with serve(agents=AGENTS, retention={"deletion_grace": 0}) as server:
         assert refusal(await server.api.get(f"{SESSIONS}/{abandoned}")) == (404, "session_not_found")

@@ -50,7 +50,7 @@ async def fork(
     """Store `draft` with the history of `source`, up to the end of a Turn: by default the latest end."""
     turn, through = await context.database.snapshot(_find_point, source.id, turn_id)
     draft = replace(draft, forked_session_id=source.id, forked_turn_id=turn.id, latest_turn_id=turn.id)
-    await _Copy(context, source, draft, through).run(operation)
+    await _Copy(context, source, draft, through, operation).run()
     with suppress(Unavailable):  # the fork exists, and its next owner will project it
         await context.post.ask(draft.id, commands.Unveil())
 
@@ -71,15 +71,18 @@ async def _find_point(tx: Transaction, session_id: str, turn_id: str | None) -> 
 
 
 class _Copy:
-    def __init__(self, context: Context, source: Session, draft: Session, through: int) -> None:
+    def __init__(
+        self, context: Context, source: Session, draft: Session, through: int, operation: Operation
+    ) -> None:
         self._context = context
         self._database = context.database
         self._source = source
         self._draft = draft
         self._through = through
+        self._operation = operation
         self._output_size = 0
 
-    async def run(self, operation: Operation) -> None:
+    async def run(self) -> None:
         source_id, draft = self._source.id, self._draft
         await self._slice(save, [Head(draft.id, 1), replace(draft, status="deleted", deleted_at=now_ms())])
         after = 0
@@ -94,10 +97,13 @@ class _Copy:
         if draft.agent_id == self._source.agent_id:  # only the agent that wrote them can read them
             while await self._slice(memories.copy_slice, source_id, draft.id, self._through):
                 pass
-        await self._slice(self._finish, operation)
+        await self._slice(self._finish)
 
     async def _slice(self, query: Callable[..., Awaitable[T]], *args: Any) -> T:
         async def guarded(tx: Transaction) -> T:
+            own = self._operation
+            if await turns.find_operation(tx, own.tenant, own.actor, own.type, own.idempotency_key):
+                raise Conflict("idempotency_raced", "Another node has finished this fork first.")
             await leases.lock(tx, self._draft.id)
             if not await retirements.enqueue(tx, self._draft.id, PATIENCE_MS):
                 raise Unavailable("fork_abandoned", "The copy stalled and was given up. Fork again.")
@@ -149,7 +155,7 @@ class _Copy:
             await self._slice(save, copies)
         await self._slice(save, [replace(artifact, session_id=self._draft.id) for artifact in artifacts])
 
-    async def _finish(self, tx: Transaction, operation: Operation) -> None:
+    async def _finish(self, tx: Transaction) -> None:
         draft = self._draft
         if self._output_size:
             _, whole = await outputs.charge(tx, draft.tenant, draft.id, self._output_size, 0)
@@ -157,7 +163,7 @@ class _Copy:
                 raise quota_exhausted("tenant_bytes")
         data = {"sessionId": draft.id, "fromSessionId": self._source.id, "fromTurnId": draft.forked_turn_id}
         forked = Event(self._through + 1, now_ms(), FORKED, None, data | {"message": _about_files(draft)})
-        await save(tx, [events.to_row(draft.id, [forked]), draft, operation])
+        await save(tx, [events.to_row(draft.id, [forked]), draft, self._operation])
         await forks.extend_log(tx, draft.id, forked.sequence)
         await retirements.withdraw(tx, draft.id)
 

@@ -10,13 +10,14 @@ from typing import Any
 import msgspec
 import trio
 
-from greenroom_storage.errors import Conflict, Corrupt, Forbidden, Invalid, NotFound
+from greenroom_storage.errors import Busy, Conflict, Corrupt, Forbidden, Invalid, NotFound
 from greenroom_storage.queries import turns
 from greenroom_storage.records.sessions import ApprovalMode, Operation, OperationType, Session, audience_of
 from greenroom_storage.values import digest_of, new_id, now_ms
 
 from ..access.principal import Principal
 from ..catalog import Agent, Workspace, stricter
+from ..limits import Tally
 from ..sessions import commands
 from ..sessions.context import Context
 from ..sessions.forking import fork
@@ -26,6 +27,8 @@ from ..supervision.detached import Detached
 from . import inputs
 from .gate import Gate, SessionView
 from .workspaces import Workspaces
+
+MAX_FORKS = 8  # under way, for one actor on one node
 
 
 class NewSession(msgspec.Struct, frozen=True):
@@ -55,6 +58,7 @@ class Admission:
         self._gate = gate
         self._workspaces = workspaces
         self.forks = Detached()
+        self._forking = Tally(MAX_FORKS, _too_many_forks)
 
     async def create(self, principal: Principal, key: str, new: NewSession) -> Admitted:
         inputs.check_key(key)
@@ -97,10 +101,16 @@ class Admission:
             draft = msgspec.structs.replace(draft, pinned_root=parent.pinned_root)
             await fork(self._context, parent, new.turn_id, draft, operation)
 
-        # A copy can take long, and one that is cut short leaves nothing to see.
-        return await self._admit(
-            principal, "fork", key, str(uuid.uuid4()), (session_id, new), deliver, shield=False
-        )
+        async def admit() -> Admitted:
+            self._forking.take(holder := f"{principal.tenant} {principal.actor}")
+            try:
+                fork_id, content = str(uuid.uuid4()), (session_id, new)
+                return await self._admit(principal, "fork", key, fork_id, content, deliver, shield=False)
+            finally:
+                self._forking.release(holder)
+
+        # A copy can outlast a proxy's patience, so only the node's stopping cuts it short.
+        return await self.forks.call((principal.tenant, principal.actor, key), admit)
 
     def _agent(self, principal: Principal, agent_id: str) -> Agent:
         offered = {agent.id: agent for agent in self._workspaces.agents(principal)}
@@ -285,6 +295,10 @@ class Admission:
                     return admitted
                 raise
         return Admitted(operation, replayed=False)
+
+
+def _too_many_forks() -> Busy:
+    return Busy("too_many_forks", f"You have {MAX_FORKS} forks under way. Wait for one to finish.")
 
 
 _KEYED_BY_SESSION = {"close", "archive", "unarchive", "delete", "action_response", "resume_queue"}
