@@ -70,7 +70,7 @@ def chat_with_a_draft(tmp_path, stdout, meanwhile=lambda: None, **settings):
 
 
 def test_a_pipe_gets_no_text_that_the_agent_withdraws(tmp_path):
-    assert chat_with_a_draft(tmp_path, subprocess.PIPE, resumable=True) == (b"kept\nfinal\n", b"\n", 0)
+    assert chat_with_a_draft(tmp_path, subprocess.PIPE, retracts=True) == (b"kept\nfinal\n", b"\n", 0)
 
 
 def test_a_pipe_gets_only_the_replies_that_the_built_in_agent_kept(tmp_path, greenroom):
