@@ -5,6 +5,9 @@ WEB_SHELL := $(shell find http/webshell/src http/webshell/scripts -type f ! -nam
 # The tests' S3 server. Without it, or a `weed` on PATH, they skip what needs one.
 WEED := $(if $(shell command -v micromamba),$(VENV)/seaweedfs/bin/weed)
 
+# Tests start hundreds of servers, and each would compile the whole package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test soak test-agents lint bench bench-peers
 
 run: $(VENV)/.installed

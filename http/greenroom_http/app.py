@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import trio
 from quart import Request, Response
+from quart.routing import QuartRule
 from quart.wrappers import BaseRequestWebsocket
 from quart_trio import QuartTrio
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
@@ -38,7 +39,15 @@ JSON = "application/json"
 _ALWAYS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "private, no-store"}
 
 
+class _Rule(QuartRule):
+    def _compile_builder(self, append_unknown: bool = True) -> Callable[..., tuple[str, str]]:
+        """We never build URLs from rules, and compiling that code would be most of a node's start."""
+        return lambda *_: ("", "")
+
+
 class _Quart(QuartTrio):
+    url_rule_class = _Rule
+
     def create_url_adapter(self, request: BaseRequestWebsocket | None) -> MapAdapter | None:
         """Routes by path alone. Quart would parse the Host first, and fail on one that we must refuse."""
         if request is None:
