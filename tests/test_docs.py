@@ -7,6 +7,8 @@
   must complete a Turn for "hello", with every approval granted.
 - A ```toml block must load as a greenroom.toml.
 - After ```python fragment or ```toml fragment, only the syntax is checked.
+
+The manual also leads to every page, setting, command and route, and its links and test names hold.
 """
 
 import ast
@@ -16,13 +18,16 @@ import shutil
 import sys
 import textwrap
 import tomllib
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import anyio
 import pytest
+import typer
 
 import greenroom
-from greenroom.settings import load_settings
+from greenroom import cli
+from greenroom.settings import Settings, load_settings
+from greenroom_http.routes import ROUTES
 
 from .client.support import node_in_thread
 from .support.servers import ROOT
@@ -57,9 +62,8 @@ def read_blocks(path):
     ]
 
 
-BLOCKS = [
-    block for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] for block in read_blocks(path)
-]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCKS = [block for path in PAGES for block in read_blocks(path)]
 
 
 @pytest.fixture(autouse=True)
@@ -132,3 +136,90 @@ async def test_the_example_agent(tmp_path, monkeypatch, write):
     assert [path.read_text() for path in folder.glob("notes/survey.txt")] == [
         "./list.txt:2:-it's $(here)\n"
     ] * write
+
+
+async def test_the_readmes_agent_is_served_by_its_settings(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    code = {block.info: block.code for block in BLOCKS if block.page == "README.md"}
+    (folder := tmp_path / "cwd/mine").mkdir()
+    (folder / "my_agent.py").write_text(code["python"])
+    (folder / "greenroom.toml").write_text(code["toml"])
+    async with greenroom.open_server(config="mine/greenroom.toml", data_dir=tmp_path / "data") as server:
+        reply = await server.client.ask("hello", workspace="default", approve=True)
+        assert await reply.text() == "You said 'hello'. There are 1 files here."
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text())
+
+
+def links(page):
+    """Each as the file that it leads to, and the anchor there."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in found]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def quoted(text):
+    return set(re.findall(r"`([^`]+)`", text))
+
+
+def test_links_lead_somewhere_and_the_readme_has_every_page():
+    assert [
+        (page.name, file.name, anchor)
+        for page in PAGES
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ] == []
+    assert set(PAGES[1:]) - {file for file, _ in links(PAGES[0])} == set()
+
+
+def test_the_configuration_page_leads_to_every_setting():
+    page = ROOT / "docs/configuration.md"
+    elsewhere = page.read_text().partition("## On other pages")[2]
+    pages = [page, *(page.parent / name for name in re.findall(r"\((\S+\.md)", elsewhere))]
+    described = quoted("".join(map(prose, pages)))
+    missing = []
+    for name, field in Settings.model_fields.items():
+        kinds = [field.annotation, *get_args(field.annotation)]
+        keys = [key for kind in kinds for key in getattr(kind, "model_fields", ())]
+        missing += [f"{name}.{key}" for key in keys if not {key, f"{name}.{key}"} & described]
+        missing += [name] * (not keys and name not in described)
+    assert missing == ["config"]  # not a key: the file that was read
+
+
+def test_the_command_line_page_has_every_command():
+    rows = re.findall(r"^\| (`.*?) \|", prose(ROOT / "docs/cli.md"), re.M)
+    described = [set(re.findall(r"[a-z-]+", row)) for row in rows]
+    commands = [
+        {name, *inner}
+        for name, command in typer.main.get_command(cli.app).commands.items()
+        for inner in [[inner] for inner in getattr(command, "commands", ())] or [[]]
+    ]
+    assert len(commands) > 30
+    assert [words for words in commands if not any(words <= row for row in described)] == []
+
+
+def test_the_api_page_has_every_route():
+    page = prose(ROOT / "docs/api.md").replace("S/", "/sessions/{id}/")
+    described = {re.sub(r"\{\w+\}", "{id}", text.split()[-1]) for text in quoted(page)}
+    for first, others in re.findall(r"`[^`]*?([\w/{}-]+)/[\w-]+`[ *K]*((?:, `/[\w-]+`)+)", page):
+        described |= {first + other for other in quoted(others)}  # `sessions/close`, `/archive`
+    paths = {
+        re.sub(r"\{\w+\}", "{id}", re.sub(r"^/v1/agents(?=/)|^/api/agent/web-shell/v1/", "", route.path))
+        for route in ROUTES
+        if route.access != "worker"
+    }
+    assert paths - described == {"/", "/assets/{id}"}  # the web shell itself
+
+
+def test_every_upstream_rule_names_a_test_that_exists():
+    design = (ROOT / "docs/compatibility.md").read_text().partition("## The upstream design")[2]
+    cells = [quoted(row.split("|")[2]) for row in re.findall(r"^\| (?!Rule).*", design, re.M)]
+    source = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    assert cells and all(cells)
+    assert set().union(*cells) - set(re.findall(r"def test_(\w+)", source)) == set()
