@@ -79,6 +79,7 @@ class Cluster:
                     due = False
 
     async def take_abandoned(self) -> None:
+        self._nodes_changed = trio.Event()  # this look covers every change so far
         for session in await self._context.database.read(cluster.abandoned):
             with suppress(Unavailable):  # it waits for a node that is expected back
                 if self.membership.node_for(session) == self.membership.node_id:

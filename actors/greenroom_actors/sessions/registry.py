@@ -14,7 +14,6 @@ from ..supervision.signals import KeyedLock
 from .commands import Command
 from .context import Ask, Context
 from .feed import Feed
-from .slot import QUARANTINE as QUARANTINE
 from .slot import Host, Slot
 
 COVERAGE_POLL = 0.05

@@ -145,8 +145,10 @@ class Slot:
             until = trio.current_time() + QUARANTINE
             await self._tend()
             while letter := await self._next_deletion(until):
-                await self._tend(letter)
-                letter.answer(_session_failed())
+                try:
+                    await self._tend(letter)
+                finally:
+                    letter.answer(_session_failed())
             self.failed = self._buried
 
     async def _next_deletion(self, until: float) -> Letter[Command] | None:
