@@ -8,6 +8,7 @@ import psutil
 import pytest
 import trio
 
+from greenroom_storage.drivers import postgres
 from greenroom_storage.errors import Unavailable
 from tests.support.agents import script, scripted
 from tests.support.api import SESSIONS, eventually, ok, refusal, text_of
@@ -139,7 +140,9 @@ async def test_a_commit_of_unknown_outcome_is_resolved_and_the_turn_goes_on(node
 
 
 @pytest.mark.parametrize("how", ["down", "silent"])
-async def test_a_node_that_cannot_renew_stops_its_agents(node, database_url, how):
+async def test_a_node_that_cannot_renew_stops_its_agents(node, database_url, monkeypatch, how):
+    for timeout in "ASIDE_TIMEOUT", "CONNECT_TIMEOUT", "CLOSE_TIMEOUT":
+        monkeypatch.setattr(postgres, timeout, 1.5)
     stopped = trio.Event()
 
     async def lasting(turn):

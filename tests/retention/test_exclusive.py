@@ -88,6 +88,7 @@ async def test_a_damaged_session_stays_frozen_and_untouched_until_it_is_repaired
     )
     assert await holder(api) == (session, True)
     await sql(server, "INSERT INTO discards VALUES ($1, 'resource', 'any', 1)", session)
+    await server.core.search.indexer.drain()
     before = rows_of(await dump(server), session)
     assert refusal(await create(api)) == OCCUPIED
     for response in [
