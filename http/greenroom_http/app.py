@@ -46,7 +46,7 @@ class _Rule(QuartRule):
 
 
 class _Quart(QuartTrio):
-    url_rule_class = _Rule
+    url_rule_class = _Rule  # type: ignore[assignment]
 
     def create_url_adapter(self, request: BaseRequestWebsocket | None) -> MapAdapter | None:
         """Routes by path alone. Quart would parse the Host first, and fail on one that we must refuse."""
