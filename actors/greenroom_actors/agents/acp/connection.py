@@ -31,7 +31,7 @@ class Refused(Unavailable):
 class Connection:
     def __init__(self) -> None:
         self._outbox, self._unsent = trio.open_memory_channel[Message](math.inf)
-        self._inbox, nobody = trio.open_memory_channel[Message](0)
+        self._inbox, nobody = trio.open_memory_channel[list[Message]](0)
         nobody.close()
         self._request_id = 0
         self._unanswered: list[Message] = []  # the agent's requests
@@ -45,18 +45,19 @@ class Connection:
             raise self._failure
         self._request_id += 1
         self.answered = trio.Event()
-        self._inbox, messages = trio.open_memory_channel[Message](0)
+        self._inbox, messages = trio.open_memory_channel[list[Message]](0)
         self._send(id=self._request_id, method=method, params=params)
         try:
-            async for message in messages:
-                if "method" not in message:
-                    return _result(message)
-                if "id" in message:
-                    self._unanswered.append(message)
-                if handle is None:
-                    self.respond(message)
-                else:
-                    await handle(message)
+            async for batch in messages:
+                for message in batch:
+                    if "method" not in message:
+                        return _result(message)
+                    if "id" in message:
+                        self._unanswered.append(message)
+                    if handle is None:
+                        self.respond(message)
+                    else:
+                        await handle(message)
         finally:
             messages.close()
             for request in [*self._unanswered]:
@@ -93,11 +94,19 @@ class Connection:
         line = bytearray()
         async for chunk in stdout:
             *ends, rest = chunk.split(b"\n")
+            notifications: list[Message] = []  # go together: a hand-over costs more than a delta
             for end in ends:
                 message = _parse(line + end)
                 line.clear()
-                if message is not None:
-                    await self._deliver(message)
+                if message is None:
+                    continue
+                if "method" in message and "id" not in message:
+                    notifications.append(message)
+                    continue
+                await self._pass_on(notifications)
+                notifications = []
+                await self._deliver(message)
+            await self._pass_on(notifications)
             line += rest
             if len(line) > MAX_LINE:
                 raise TooLarge(
@@ -105,18 +114,23 @@ class Connection:
                     "The agent sent a message of over 32 MiB and was stopped. Ask for smaller steps.",
                 )
 
+    async def _pass_on(self, notifications: list[Message]) -> None:
+        if notifications:
+            with suppress(trio.BrokenResourceError):
+                await self._inbox.send(notifications)
+
     async def _deliver(self, message: Message) -> None:
         if "method" not in message:
             if message.get("id") != self._request_id:
                 return
             self.answered.set()
-        elif "id" in message and message["method"] != PERMISSION:
+        elif message["method"] != PERMISSION:
             self._send(id=message["id"], error={"code": METHOD_NOT_FOUND, "message": "Method not found"})
             return
         try:
-            await self._inbox.send(message)
+            await self._inbox.send([message])
         except trio.BrokenResourceError:
-            if "method" in message and "id" in message:
+            if "method" in message:
                 self._unanswered.append(message)
                 self.respond(message)
 
