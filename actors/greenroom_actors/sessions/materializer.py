@@ -21,12 +21,14 @@ from greenroom_storage.records.items import Chunk, Item
 from ..projection.bodies import PAGE_BUDGET
 from ..projection.fold import RECONCILED, TURN_ENDINGS, Needs, fold, needs
 from ..search.backlog import settled_messages
+from ..supervision.courtesy import give_way
 from ..supervision.signals import Signal
 from .feed import TAIL_SIZE, Feed
 from .log import Log
 
 DELAY = 1.0
 SLICE_EVENTS = 16_384
+FOLD_ENTRIES = 256  # a few milliseconds of the event loop
 CLEAR_ROWS = 512
 
 
@@ -102,15 +104,21 @@ class Materializer:
             await self._log.wait_durable()
 
     async def _fold_slice(self) -> None:
-        session_id = self._feed.session_id
         batch, _ = await self._feed.read(self._coverage.covered, SLICE_EVENTS)
-        wanted = needs(batch.entries)
+        for start in range(0, len(batch.entries), FOLD_ENTRIES):
+            if start:
+                await give_way()
+            await self._fold(batch.entries[start : start + FOLD_ENTRIES])
+
+    async def _fold(self, entries: Sequence[Entry]) -> None:
+        session_id, through = self._feed.session_id, entries[-1].last_sequence
+        wanted = needs(entries)
         stored: list[Item] = list(self._growing.values())
         chunks: list[Chunk] = []
         if wanted.turn_ids or wanted.item_ids - self._growing.keys():
             stored, chunks = await self._database.read(_load, session_id, wanted)
-        changes = fold(session_id, stored, chunks, batch.entries)
-        self._log.save(*changes.records, *settled_messages(self._log.head, batch.entries))
+        changes = fold(session_id, stored, chunks, entries)
+        self._log.save(*changes.records, *settled_messages(self._log.head, entries))
         if changes.dropped_items or changes.dropped_chunks:
             self._log.run_step(
                 lambda tx: items.drop(tx, session_id, changes.dropped_items, changes.dropped_chunks)
@@ -120,9 +128,9 @@ class Materializer:
             for item in changes.records
             if isinstance(item, Item) and item.chunked and item.status == "in_progress"
         }
-        await self._commit(batch.last_sequence, versions=changes.retractions)
+        await self._commit(through, versions=changes.retractions)
         # The newest batch stays for viewers that have been woken for it.
-        self._feed.trim(batch.last_sequence - 1)
+        self._feed.trim(through - 1)
 
     async def _commit(self, covered: int, versions: int) -> None:
         version = self._log.head.projection_version + versions

@@ -11,8 +11,8 @@ from quart import Response
 
 from greenroom_actors.diagnostics import logger
 from greenroom_actors.outputs.results import describe
-from greenroom_actors.usecases.artifacts import artifact_not_found
 from greenroom_actors.supervision.courtesy import give_way
+from greenroom_actors.usecases.artifacts import artifact_not_found
 from greenroom_storage.errors import GreenroomError, Invalid
 from greenroom_storage.records.outputs import Artifact
 
