@@ -66,6 +66,7 @@ class App:
         self.routes = [route for route in ROUTES if route.access != "worker" or options.worker_key]
         self.authenticator = Authenticator(core.credentials, options.signing_key)
         self.capacity = Capacity(options.limits)
+        core.context.committer.callers_wait = lambda: self.capacity.requests.total > 0
         self.metrics = Metrics(core, self.capacity)
         self.closing = trio.Event()
         self.openapi: dict[str, Any] | None = None  # built at the first request for it

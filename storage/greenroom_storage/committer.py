@@ -2,12 +2,13 @@
 
 The committer starts at once when idle and never waits for a batch to fill. It asks each
 writer for its append at the last moment, so whatever arrived during one commit is in the next.
+On a busy node a round of all Sessions takes a while, so appends that someone waits for go between rounds.
 
 A connection can break during a commit. The heads then tell what landed, and only the rest is sent again.
 """
 
-from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from itertools import islice
 from time import monotonic
 from typing import NoReturn, Protocol
 
@@ -24,6 +25,8 @@ from .records.heads import Head
 
 MAX_APPENDS = 512
 MAX_BYTES = 16 * 2**20
+SLICE = 16  # appends that are settled, and so sent to their viewers, in one pass of the scheduler
+MAX_OVERTAKES = 4  # in one round
 RETRY_PAUSE = 0.1
 FENCED = "session_fenced"
 
@@ -54,37 +57,60 @@ class Committer:
         """An outage that is shorter than `patience` seconds only delays the appends."""
         self._database = database
         self._patience = patience
+        # Letting other tasks in between slices answers requests sooner, but stretches the round.
+        self.callers_wait: Callable[[], bool] = lambda: False
         self.on_commit: Callable[[float], None] = lambda seconds: None
-        self._ready: deque[Writer] = deque()
+        self._ready: dict[Writer, None] = {}  # in order of arrival
+        self._urgent: dict[Writer, None] = {}  # some of those
+        self._unsettled: dict[Writer, tuple[Append, Exception | None]] = {}
         self._wakeup = trio.Event()
         self.commits = 0
 
-    def schedule(self, writer: Writer) -> None:
-        """Have `writer.take` called for a coming batch. Once, until it has been."""
-        self._ready.append(writer)
+    def schedule(self, writer: Writer, *, urgent: bool = False) -> None:
+        """Have `writer.take` called for a coming batch."""
+        self._ready[writer] = None
+        if urgent:
+            self._urgent[writer] = None
         self._wakeup.set()
 
     async def run(self) -> NoReturn:
+        overtakes = 0
         while True:
-            await self._wakeup.wait()
-            self._wakeup = trio.Event()
-            while batch := self._gather():
-                await self._commit(batch)
+            crowded = self._unsettled or len(self._ready) > len(self._urgent) + SLICE
+            if self._urgent and crowded and overtakes < MAX_OVERTAKES:
+                overtakes += 1
+                await self._commit(batch := self._gather(self._urgent))
+                for writer, _ in batch:
+                    self._settle(writer)
+            elif self._unsettled:
+                for writer in [*islice(self._unsettled, SLICE)]:
+                    self._settle(writer)
+                if self._unsettled and self.callers_wait():
+                    await trio.lowlevel.checkpoint()
+            elif self._ready:
+                overtakes = 0
+                await self._commit(self._gather(self._urgent | self._ready))
+            else:
+                await self._wakeup.wait()
+                self._wakeup = trio.Event()
 
-    def _gather(self) -> list[tuple[Writer, Append]]:
+    def _gather(self, writers: Iterable[Writer]) -> list[tuple[Writer, Append]]:
         batch: list[tuple[Writer, Append]] = []
         size = 0
-        while self._ready and len(batch) < MAX_APPENDS and size < MAX_BYTES:
-            writer = self._ready.popleft()
+        for writer in [*islice(writers, MAX_APPENDS)]:
+            self._settle(writer)
+            del self._ready[writer]
+            self._urgent.pop(writer, None)
             if append := writer.take():
-                size += append.size
                 batch.append((writer, append))
+                if (size := size + append.size) >= MAX_BYTES:
+                    break
         return batch
 
     async def _commit(self, batch: list[tuple[Writer, Append]], *, unsure: bool = False) -> None:
-        errors: Sequence[Exception | None]
+        errors: Sequence[Exception | None] = ()
         started = monotonic()
-        while True:
+        while batch:
             try:
                 errors = await self._database.write(_write, [append for _, append in batch], unsure)
                 self.commits += 1
@@ -103,7 +129,11 @@ class Committer:
                 errors = [error]
             break
         for (writer, append), outcome in zip(batch, errors, strict=True):
-            writer.settle(append, outcome)
+            self._unsettled[writer] = append, outcome
+
+    def _settle(self, writer: Writer) -> None:
+        if outcome := self._unsettled.pop(writer, None):
+            writer.settle(*outcome)
 
 
 async def _write(tx: Transaction, appends: list[Append], unsure: bool) -> list[Exception | None]:

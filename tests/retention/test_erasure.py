@@ -50,7 +50,9 @@ async def test_no_copy_of_a_deleted_row_outlives_a_sweep_with_writes_between_its
                 await database._bridge.call(step)
                 await database.write(churn, rng, model, owners, 100)
             assert await files_with(mark(gone), tmp_path) == []
-        assert await database.write(lambda tx: tx.fetch("PRAGMA wal_autocheckpoint")) == [(1000,)]
+        assert await database.write(lambda tx: tx.fetch("PRAGMA wal_autocheckpoint")) == [
+            (sqlite.CHECKPOINT_PAGES,)
+        ]
     assert missed, "SQLite left no copy, so the sweep was not put to the test"
     with closing(sqlite3.connect(tmp_path / "db")) as connection:
         assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
@@ -68,7 +70,9 @@ async def test_a_long_reader_puts_erasure_off_and_keeps_its_view(tmp_path, monke
             with pytest.raises(Unavailable, match="backup"):
                 await database.erase()
             assert reader.execute("SELECT * FROM t").fetchall() == [(mark(0),)]
-        assert await database.write(lambda tx: tx.fetch("PRAGMA wal_autocheckpoint")) == [(1000,)]
+        assert await database.write(lambda tx: tx.fetch("PRAGMA wal_autocheckpoint")) == [
+            (sqlite.CHECKPOINT_PAGES,)
+        ]
         await database.erase()
         assert await files_with(mark(0), tmp_path) == []
 

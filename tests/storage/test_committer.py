@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from greenroom_actors.sessions.log import MAX_PENDING_EVENTS, Log
-from greenroom_storage.committer import Committer
+from greenroom_storage.committer import MAX_OVERTAKES, Committer
 from greenroom_storage.database import open_database, save
 from greenroom_storage.errors import GreenroomError
 from greenroom_storage.queries import events, heads
@@ -96,3 +96,24 @@ async def test_a_producer_parks_at_the_bound(database, nursery):
         (1, 1),
         (MAX_PENDING_EVENTS + 1, 1),
     ]
+
+
+async def test_an_event_overtakes_a_crowd_of_deltas_but_cannot_starve_it(database, nursery):
+    committer, order = Committer(database), []
+    names = [f"s{number}" for number in range(50)]
+    await database.write(save, [Head(name, 1) for name in [*names, "urgent"]])
+
+    def again(_):
+        order.append("urgent")
+        if "deltas" not in order:
+            urgent.emit("event")
+
+    logs = [Log(Head(name, 1), committer, lambda _: order.append("deltas")) for name in names]
+    urgent = Log(Head("urgent", 1), committer, again)
+    for log in logs:
+        log.emit_delta("turn", "output_text", "x")
+    urgent.emit("event")
+    nursery.start_soon(committer.run)
+    assert {await outcome(log) for log in logs} == {"durable"}
+    assert order[: order.index("deltas")] == ["urgent"] * (MAX_OVERTAKES + 1)
+    assert committer.commits <= MAX_OVERTAKES + 2

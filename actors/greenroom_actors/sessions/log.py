@@ -55,7 +55,8 @@ class Log:
         self._size += size
         self._part = None
         self.full = self.last_sequence >= self._full_at or self._size >= MAX_PENDING_SIZE
-        self._schedule()
+        self.scheduled = True
+        self._committer.schedule(self, urgent=True)  # unlike a delta, it is often a command's answer
         return self.last_sequence
 
     def announce(self, type: str, data: dict[str, Any]) -> int:

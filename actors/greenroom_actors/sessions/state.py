@@ -162,6 +162,8 @@ class SessionState:
             deleted = isinstance(last, Event) and last.type == "session.deleted"
             self._feed.publish(Batch(self.session.id, append.entries, append.size), deleted=deleted)
             self.on_events(append.entries)
+        if not append.records:
+            return
         if changed := [record for record in append.records if isinstance(record, Session | Turn)]:
             latest = {record.id: record for record in changed if isinstance(record, Turn)}
             turns_changed: list[Turn | None] = [*latest.values()] or [None]

@@ -19,12 +19,13 @@ import msgspec
 from ..errors import Corrupt, SetupError, Unavailable
 from ..table import Row
 from . import Mode, T, Transaction, constraint_violated, disk_full, unavailable
-from .sqlite_erasure import Sweep
+from .sqlite_erasure import CHECKPOINT_PAGES, Sweep
 from .sqlite_pool import Pool
 
 READERS = 2  # more would only fight over the GIL
 MAX_VALUES = 4096  # in one INSERT, before rounding
 WAL_LIMIT = 64 * 2**20  # what the WAL shrinks back to after a large write
+CACHE_KIB = 16 * 2**10  # the writer's
 ERASE_ATTEMPTS = 10  # at one slice, while readers are in the way
 ERASE_PAUSE = 0.01  # between slices, for the other writers
 
@@ -114,7 +115,8 @@ class SqliteDriver:
             await self._connect(
                 self._writer,
                 "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-                f"PRAGMA journal_size_limit = {WAL_LIMIT}; PRAGMA secure_delete = ON;",
+                f"PRAGMA journal_size_limit = {WAL_LIMIT}; PRAGMA secure_delete = ON;"
+                f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}; PRAGMA cache_size = -{CACHE_KIB};",
             )
             for _ in range(READERS):
                 await self._connect(self._readers, "PRAGMA query_only = ON;")

@@ -17,6 +17,7 @@ import struct
 from collections.abc import Iterable
 from pathlib import Path
 
+CHECKPOINT_PAGES = 4000  # outside a sweep. Each live Session's page is written again by every commit
 SLICE_PAGES = 2048
 READER_WAIT_MS = 50  # writes wait meanwhile
 
@@ -62,7 +63,7 @@ class Sweep:
         return True
 
     def close(self, connection: sqlite3.Connection) -> None:
-        connection.execute("PRAGMA wal_autocheckpoint = 1000")  # SQLite's default
+        connection.execute(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
 
     def _pages_in_wal(self, size: int) -> list[int]:
         with self._wal.open("rb", buffering=0) as wal:
