@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 WEB_SHELL := $(shell find http/webshell/src http/webshell/scripts -type f ! -name openapi.d.ts) http/webshell/package-lock.json
 # The tests' S3 server. Without it, or a `weed` on PATH, they skip what needs one.
 WEED := $(if $(shell command -v micromamba),$(VENV)/seaweedfs/bin/weed)
+# Tests spend a third of their time waiting for servers.
+WORKERS ?= $(shell expr $$(nproc) + 1)
 
 # Tests start hundreds of servers, and each would compile the whole package again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -14,7 +16,7 @@ run: $(VENV)/.installed
 	@$(BIN)/greenroom serve $(ARGS)
 
 test: $(VENV)/.installed-dev $(WEED)
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 soak: $(VENV)/.installed-dev $(WEED)
 	$(BIN)/pytest -m soak $(ARGS)

@@ -164,8 +164,8 @@ async def test_acp_lines_are_the_same_however_they_are_cut():
             piece, data = data[:size], data[size:]
             yield piece
 
-    async def deliver(message):
-        received.append(message)
+    async def pass_on(notifications):
+        received.extend(notifications)
 
     for _ in range(50):
         noise = [dice.randbytes(20).replace(b"\n", b""), b"", b"[" * 2000, b"null", b'"text"']
@@ -177,7 +177,7 @@ async def test_acp_lines_are_the_same_however_they_are_cut():
             for m in messages
         )
         received, reader = [], acp_connection.Connection()
-        reader._deliver = deliver
+        reader._pass_on = pass_on
         await reader.read_from(pieces(data))
         assert received == messages
 

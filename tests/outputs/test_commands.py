@@ -176,11 +176,12 @@ async def test_a_killed_server_never_reruns_a_command_and_keeps_what_it_had(tmp_
     assert (tmp_path / "app/count").read_text() == "ran\n"
 
 
-async def test_500_mb_come_back_whole_in_flat_memory_while_a_neighbour_streams(tmp_path):
+@pytest.mark.parametrize("megabytes", [150, pytest.param(500, marks=pytest.mark.soak)])
+async def test_large_output_comes_back_whole_in_flat_memory_while_a_neighbour_streams(tmp_path, megabytes):
     (tmp_path / "noise.py").write_text(
         "import hashlib, os, sys\n"
         "digest, block = hashlib.sha256(), os.urandom(1_000_000)\n"
-        "for number in range(500):\n"
+        f"for number in range({megabytes}):\n"
         "    digest.update(data := block[number:] + block[:number])\n"
         "    sys.stdout.buffer.write(data)\n"
         "sys.stderr.write(digest.hexdigest())\n"
@@ -209,7 +210,7 @@ async def test_500_mb_come_back_whole_in_flat_memory_while_a_neighbour_streams(t
                     digest.update(chunk)
             assert digest.hexdigest() == (await content_of(api, stderr)).decode() == stdout["sha256"]
             nursery.cancel_scope.cancel()
-    assert stdout["byte_length"] == 500_000_000
+    assert stdout["byte_length"] == megabytes * 1_000_000
     assert peak - before < 100_000_000
     assert sum(len(str(event)) for event in events) < 5_000_000
     shutil.rmtree(tmp_path / "data")

@@ -70,11 +70,10 @@ async def test_many_matches_are_found_behind_newer_messages(server, api, monkeyp
     assert [hit["first_sequence"] for hit in await hits(api, "old", limit=7)] == [*range(30, 0, -1)]
 
 
+@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)  # FTS5 gives its matches in order
 async def test_a_match_that_takes_too_long_is_cut_off_and_paging_still_finds_everything(
-    server, api, database_url, monkeypatch
+    server, api, monkeypatch
 ):
-    if not database_url.startswith("postgres"):
-        pytest.skip("FTS5 gives its matches in order")
     slow = f"SELECT * FROM ({search._BY_INDEX}) AS listed, pg_sleep(30)"
     limits = {"_BY_INDEX": slow, "BRIEFLY_MS": 1, "AT_LENGTH_MS": 1, "RECENT": 2, "FAR": 7}
     for name, value in limits.items():

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 import trio
 
+from tests.contract.support import postgres_in_soak
 from tests.support.agents import script
 from tests.support.api import ENDINGS, SESSIONS, blocks, eventually, ok, refusal, text_of
 
@@ -58,6 +59,7 @@ async def test_cancelling_an_ended_turn_is_accepted_and_changes_nothing(api):
     assert (await api.read(session))["last_event_id"] == events[-1]["sequence"]
 
 
+@postgres_in_soak
 async def test_cancel_racing_completion_gives_one_ending(serve):
     async def brief(turn):
         for _ in range(int(turn.text)):

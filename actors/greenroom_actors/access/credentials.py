@@ -28,7 +28,6 @@ from .rechecks import Rechecker
 LINK_LIFETIME = 15 * 60
 SIGN_IN_LIFETIME = 30 * 24 * 3600
 CACHE_SIZE = 10_000
-STARTUP_LABEL = "start-up key"
 
 
 class Issued(msgspec.Struct, frozen=True):
@@ -101,9 +100,8 @@ class Credentials:
         A key that the operator has `given` is the whole cluster's. One that a node made is that node's.
         """
         seat = "" if given else self._options.seat
-        key = _key(secret, *ADMIN, label=f"{STARTUP_LABEL} {seat}".strip(), startup=True)
-        replaced = [STARTUP_LABEL, key.label] if seat else []
-        found = await self._database.write(access.replace_startup_key, key, replaced)
+        key = _key(secret, *ADMIN, label="start-up key", startup=True, seat=seat)
+        found = await self._database.write(access.replace_startup_key, key)
         if found is None or found.kind != "key" or (found.tenant, found.actor) != ADMIN:
             return None
         return Principal(*ADMIN, found)

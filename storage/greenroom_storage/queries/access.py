@@ -34,14 +34,13 @@ async def others_can_sign_in(tx: Transaction, now: int, tenant: str, actor: str)
     return bool(rows)
 
 
-async def replace_startup_key(tx: Transaction, key: Credential, labels: list[str]) -> Credential | None:
-    """End the other start-up keys, or only those with `labels`. None if this one has been revoked."""
+async def replace_startup_key(tx: Transaction, key: Credential) -> Credential | None:
+    """End the other start-up keys, though one node's never ends another's. None if this one was revoked."""
     await tx.fetch(
         "DELETE FROM credentials WHERE kind = 'key' AND startup AND digest <> $1 AND revoked_at IS NULL"
-        " AND ($2 OR label = ANY($3))",
+        " AND ($2 = '' OR seat IN ('', $2))",
         key.digest,
-        not labels,
-        labels,
+        key.seat,
     )
     await tx.execute_many(f"{CREDENTIALS.insert} ON CONFLICT DO NOTHING", [astuple(key)])
     return await credential(tx, key.created_at, key.digest)

@@ -22,6 +22,7 @@ class Credential(Record, frozen=True):
     label: str = ""
     delegate: bool = False  # may mint tokens for the other actors of its tenant
     startup: bool = False  # the administrator's key that the server was started with
+    seat: str = ""  # of the node that made that key for itself, on a shared database
     session_id: str | None = None
     read_only: bool = False
     path: str | None = None  # the one route that a ticket opens
