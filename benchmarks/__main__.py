@@ -15,7 +15,7 @@ import uvloop
 from . import breadth, pressure, report, scaling, streaming
 from .load import Stopwatch
 from .peers import PEERS
-from .targets import ROOT, BareLoop, Bench, Greenroom, GreenroomOnPostgres
+from .targets import ROOT, BareLoop, Bench, Greenroom, GreenroomOnPostgres, GreenroomWithoutRuns
 
 # From light to heavy, since they share a server for as long as it keeps up.
 COMPARED = [
@@ -58,6 +58,8 @@ def parse():
 def applies(workload, kind):
     if kind is BareLoop:
         return workload is streaming.burst
+    if kind is GreenroomWithoutRuns:
+        return workload in (streaming.burst, streaming.replay)
     if workload in (pressure.cluster, scaling.bytes_written):  # each is for one database
         return kind is Greenroom
     return workload in COMPARED or issubclass(kind, Greenroom)
@@ -99,7 +101,8 @@ def main():
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536), most))
     gc.disable()  # a pause of ours would count as the server's lag
-    kinds = [Greenroom, *[GreenroomOnPostgres] * options.postgres, *[BareLoop] * options.bare, *options.peers]
+    kinds = [Greenroom, GreenroomWithoutRuns, *[GreenroomOnPostgres] * options.postgres]
+    kinds += [*[BareLoop] * options.bare, *options.peers]
     benches, samples, failed = [Bench(kind, options.scale) for kind in kinds], defaultdict(dict), []
     for _ in range(options.rounds or (3 if options.peers else 1)):
         for bench in benches:

@@ -39,7 +39,7 @@ async def run_turn(session, plan):
             entries = [Deltas(sequence, now_ms(), "output_text", turn, 1, batch)]
             row = (session, sequence, msgspec.json.encode(entries))
             await trio.to_thread.run_sync(database.execute, "INSERT INTO events VALUES (?, ?, ?)", row)
-            frames = PUBLIC.sse(session, entries)
+            frames = PUBLIC.asked(runs=True).sse(session, entries)
             await viewers[session].send_all(b"%x\r\n%b\r\n" % (len(frames), frames))
             sequence += len(batch)
 

@@ -150,6 +150,7 @@ class Target:
 class Greenroom(Target):
     name = "Greenroom"
     agent = "bench"
+    runs = "true"  # as its own clients ask
     listing = ("GET", f"{SESSIONS}?limit=20")
 
     def __init__(self, server):
@@ -182,7 +183,7 @@ class Greenroom(Target):
         return (await self.command(SESSIONS, {"agent_id": self.agent}))["id"]
 
     async def watch(self, session, viewer):
-        return await self.stream("GET", f"{SESSIONS}/{session}/events?stream=true&runs=true", viewer)
+        return await self.stream("GET", f"{SESSIONS}/{session}/events?stream=true&runs={self.runs}", viewer)
 
     async def start(self, session, prompt):
         body = {"type": "agent.session.input.message", "input": blocks(prompt)}
@@ -228,6 +229,11 @@ class Greenroom(Target):
 
 class GreenroomOnPostgres(Greenroom):
     name = "Greenroom on PostgreSQL"
+
+
+class GreenroomWithoutRuns(Greenroom):
+    name = "Greenroom, no runs"
+    runs = "false"
 
 
 class BareLoop(Target):
