@@ -18,7 +18,6 @@ from .settings import Settings
 
 MAX_OPEN_FILES = 2**17
 SWITCH_INTERVAL = 0.0005  # a commit needs the GIL a dozen times, and by default waits 5 ms for each
-GC_THRESHOLD = 50_000  # tokens are many short-lived objects, and none of them form cycles
 PR_SET_DUMPABLE = 4
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -40,7 +39,6 @@ async def _serve(settings: Settings, on_ready: Callable[[Node], Awaitable[None]]
     async with open_node(settings, discover=settings.config is None) as node:
         sys.setswitchinterval(SWITCH_INTERVAL)
         gc.freeze()
-        gc.set_threshold(GC_THRESHOLD)
         await on_ready(node)
         await stop.wait()
 

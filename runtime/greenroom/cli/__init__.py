@@ -1,5 +1,6 @@
 """The `greenroom` command. Each command imports what is slow to load only once it runs."""
 
+import gc
 import sys
 from io import TextIOWrapper
 from typing import Annotated, cast
@@ -21,6 +22,8 @@ from .retention import release, retention
 from .search import search
 from .serve import serve
 from .status import status
+
+GC_THRESHOLD = 50_000  # imports and tokens make many objects, and few of them form cycles
 
 app = typer.Typer(
     help="A self-hosted session server for AI agents. Start with `serve`, then `chat`.\n\n"
@@ -73,6 +76,7 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(GC_THRESHOLD)
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app(prog_name="greenroom")
