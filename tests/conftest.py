@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import partial
 
@@ -5,6 +6,12 @@ import pytest
 
 from .support import postgres, seaweed
 from .support.servers import running_node
+
+
+def pytest_collection_finish():
+    """As in `greenroom serve`: the collector would keep walking all that has been imported."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(wrapper=True)

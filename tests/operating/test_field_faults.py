@@ -11,7 +11,16 @@ import pytest
 import trio
 
 from greenroom_actors.sessions.tool_calls import OUTPUT_LIMIT
-from tests.contract.support import PIECE, Puppet, conversation, quiet, read_raw, send_raw, settled
+from tests.contract.support import (
+    PIECE,
+    Puppet,
+    conversation,
+    postgres_in_soak,
+    quiet,
+    read_raw,
+    send_raw,
+    settled,
+)
 from tests.contract.test_costs import add_history, measure_postgres, measure_sqlite
 from tests.contract.test_sse import FRAME, request_line
 from tests.outputs.test_artifacts import AGENTS, content_of, path_of, result_in, stdout_of
@@ -122,6 +131,7 @@ async def nginx_before(url, folder, directives):
     ],
     ids=["short", "defaults"],
 )
+@postgres_in_soak
 async def test_a_stream_holds_behind_nginx_while_a_tool_is_silent(
     serve, tmp_path, silence, directives, events
 ):

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 
 import trio
 
-from tests.contract.support import send_raw
+from tests.contract.support import postgres_in_soak, send_raw
 from tests.support.agents import script
 from tests.support.api import SESSIONS, blocks, eventually
 from tests.support.servers import running_node
@@ -14,6 +14,7 @@ from tests.support.servers import running_node
 from .support import JSON, QUERY, Process, frame, raw_socket
 
 
+@postgres_in_soak
 async def test_no_client_holds_it_up_and_running_turns_are_settled(tmp_path, database_url):
     """Had it taken until its timeout, the exit code would be 1."""
     with Process(tmp_path, database_url) as server:
