@@ -8,6 +8,17 @@ from .support import postgres, seaweed
 from .support.servers import running_node
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """These keep `make test` quick. CI has the time."""
+    if os.environ.get("CI"):
+        return
+    for item in items:
+        database = getattr(item, "callspec", None) and item.callspec.params.get("database_url")
+        if database == "postgres" and item.get_closest_marker("slow_on_postgres"):
+            item.add_marker("soak")
+
+
 def pytest_collection_finish():
     """As in `greenroom serve`: the collector would keep walking all that has been imported."""
     gc.freeze()

@@ -33,6 +33,7 @@ async def outcomes(*claims):
     return codes
 
 
+@pytest.mark.slow_on_postgres
 async def test_nodes_that_start_together_settle_on_one_store(database, new_store):
     claims = [(database, store) for store in (new_store(), new_store()) for _ in range(3)]
     first = await outcomes(*claims)

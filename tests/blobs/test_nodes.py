@@ -27,6 +27,7 @@ def location(blobs, **s3):
     return load_settings(search=False, blobs=blobs, s3=s3).blob_location
 
 
+@pytest.mark.slow_on_postgres
 async def test_output_lives_in_the_bucket_until_it_is_collected(serve, s3, export, tmp_path):
     export(s3.env)
     async with serve(agents=AGENTS) as server:

@@ -6,13 +6,14 @@ from playwright.sync_api import expect, sync_playwright
 
 from .site import PATIENCE, Site
 
+BUILDS = ["chromium-headless-shell", "chromium", "chromium-browser"]  # the lightest first
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 # Not for the whole session: while Playwright runs, this thread has an asyncio loop.
 @pytest.fixture(scope="package")
 def browser():
-    if (path := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
+    if (path := next(filter(None, map(shutil.which, BUILDS)), None)) is None:
         pytest.skip("chromium is not on PATH")
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:

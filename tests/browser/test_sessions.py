@@ -7,6 +7,7 @@ from .site import eventually
 RECORD_NOTIFICATIONS = """
 window.notified = [];
 window.Notification = class extends Notification {
+  static permission = "granted"; // the headless shell says "denied" whatever it was given
   constructor(title, options) {
     super(title, options);
     notified.push([title, options.body]);

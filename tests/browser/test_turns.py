@@ -1,8 +1,8 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
 
-from tests.contract.support import postgres_in_soak
 from tests.support.agents import script
 
 
@@ -125,7 +125,7 @@ def test_two_tabs_stay_in_step(site, tab):
         expect(each.approval).to_have_count(0)
 
 
-@postgres_in_soak
+@pytest.mark.slow_on_postgres
 def test_the_tenth_tab_loads_and_approves(database_url, open_site):
     site = open_site(env=lambda url: {"GREENROOM_DATABASE": database_url})
     tab = site.sign_in()

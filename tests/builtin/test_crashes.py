@@ -123,6 +123,7 @@ async def test_a_kill_after_every_transaction_runs_no_command_twice(tmp_path, da
     assert writes > len(STEPS)
 
 
+@pytest.mark.slow_on_postgres
 async def test_an_approval_and_a_broken_reply_outlive_sigkill(tmp_path, database_url, model):
     model.replies += [[shell("echo ran >> once")], [say("Half a thou"), HANG]]
     with process(tmp_path, database_url, model) as server:

@@ -13,9 +13,6 @@ from tests.support.api import SESSIONS, SHELL, Stream, eventually, ok
 
 # For behaviour that ends before storage, or lies wholly above it.
 one_database = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-postgres_in_soak = pytest.mark.parametrize(
-    "database_url", ["sqlite", pytest.param("postgres", marks=pytest.mark.soak)], indirect=True
-)
 
 # A recheck whose query a jump of the clock overtakes has timed out, and closes its streams.
 NO_RECHECKS = {"read_grant_recheck_interval": 10**6}

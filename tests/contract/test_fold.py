@@ -2,6 +2,7 @@
 
 from unittest import mock
 
+import pytest
 import trio
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -46,6 +47,7 @@ def surviving(events):
     return events
 
 
+@pytest.mark.slow_on_postgres
 async def test_any_slicing_and_a_rebuild_give_the_items_of_the_live_fold(serve, monkeypatch):
     monkeypatch.setattr(fold, "INLINE_LIMIT", 400)  # so that some bodies are resources
     puppet = Puppet()

@@ -13,7 +13,6 @@ from schemathesis.specs.openapi import checks
 
 from greenroom_http.routes import ROUTES
 from greenroom_http.routing import snake_case
-from tests.contract.support import postgres_in_soak
 from tests.support.agents import script
 from tests.support.worker import INTERNAL, Worker
 
@@ -119,7 +118,7 @@ def fuzz(document, url, administrator, worker):
     return statuses
 
 
-@postgres_in_soak
+@pytest.mark.slow_on_postgres
 async def test_generated_requests_find_no_fault_and_no_mismatch(server):
     api = server.api
     values = {name: value for name, value in (await stage(api)).items() if name.endswith("_id")}

@@ -12,6 +12,8 @@ from tests.support.socket import open_socket
 
 from .support import Puppet, advance, execute, hold, quiet, rename, transition
 
+pytestmark = pytest.mark.slow_on_postgres
+
 LOSSES = {
     "grant": "DELETE FROM grants",
     "key": "UPDATE credentials SET revoked_at = 1 WHERE actor = 'reader'",

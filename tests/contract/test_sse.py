@@ -32,6 +32,8 @@ from .support import (
     transition,
 )
 
+pytestmark = pytest.mark.slow_on_postgres
+
 FRAME = re.compile(rb"id:(\d+)\nevent:[^\n]+\ndata:([^\n]+)\n\n")
 
 

@@ -29,6 +29,8 @@ from .support import (
     transition,
 )
 
+pytestmark = pytest.mark.slow_on_postgres
+
 HANDSHAKE = {
     "Connection": "Upgrade",
     "Upgrade": "websocket",

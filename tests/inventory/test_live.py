@@ -11,6 +11,7 @@ from .scene import SETTINGS, projected
 
 
 @pytest.mark.parametrize("turns", [6, pytest.param(150, marks=SOAK)])
+@pytest.mark.slow_on_postgres
 async def test_sessions_that_change_meanwhile_are_not_taken_for_damaged(serve, monkeypatch, turns):
     monkeypatch.setattr(audit, "MAX_ROWS", 7)  # so that much happens between two slices of one Session
     async with serve(agents=AGENTS, **SETTINGS) as server:

@@ -15,7 +15,6 @@ from tests.contract.support import (
     PIECE,
     Puppet,
     conversation,
-    postgres_in_soak,
     quiet,
     read_raw,
     send_raw,
@@ -31,6 +30,8 @@ from tests.support.postgres import free_port
 from tests.support.socket import open_socket
 
 from .support import JSON, Process
+
+pytestmark = pytest.mark.slow_on_postgres
 
 SEARCH = "/v1/agents/search"
 YOLO = '[agents.yolo]\npython = "tests.support.agents:scripted"\napproval = "yolo"\n'
@@ -131,7 +132,6 @@ async def nginx_before(url, folder, directives):
     ],
     ids=["short", "defaults"],
 )
-@postgres_in_soak
 async def test_a_stream_holds_behind_nginx_while_a_tool_is_silent(
     serve, tmp_path, silence, directives, events
 ):

@@ -4,9 +4,10 @@ import json
 import signal
 from contextlib import AsyncExitStack
 
+import pytest
 import trio
 
-from tests.contract.support import postgres_in_soak, send_raw
+from tests.contract.support import send_raw
 from tests.support.agents import script
 from tests.support.api import SESSIONS, blocks, eventually
 from tests.support.servers import running_node
@@ -14,7 +15,7 @@ from tests.support.servers import running_node
 from .support import JSON, QUERY, Process, frame, raw_socket
 
 
-@postgres_in_soak
+@pytest.mark.slow_on_postgres
 async def test_no_client_holds_it_up_and_running_turns_are_settled(tmp_path, database_url):
     """Had it taken until its timeout, the exit code would be 1."""
     with Process(tmp_path, database_url) as server:

@@ -1,5 +1,6 @@
 """Metrics, status and readiness show what the node really does."""
 
+import pytest
 import trio
 
 from greenroom_actors.sessions import materializer
@@ -15,6 +16,7 @@ from tests.support.api import eventually, ok, refusal
 from .support import metrics
 
 
+@pytest.mark.slow_on_postgres
 async def test_metrics_follow_commits_lag_viewers_mailboxes_and_restarts(server, monkeypatch, faults):
     api, session = server.api, await server.api.create("scripted")
 

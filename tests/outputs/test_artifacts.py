@@ -11,6 +11,8 @@ from tests.support.ledger import ledger
 
 from .conftest import sql
 
+pytestmark = pytest.mark.slow_on_postgres
+
 
 async def run_prompt(turn):
     await turn.run(turn.text)

@@ -6,13 +6,14 @@ import psutil
 import pytest
 import trio
 
-from tests.contract.support import postgres_in_soak
 from tests.support.agents import script
 from tests.support.api import eventually, ok, text_of
 from tests.support.servers import ServerProcess
 
 from .test_artifacts import AGENTS, content_of, path_of, result_in
 from .test_publication import results_of
+
+pytestmark = pytest.mark.slow_on_postgres
 
 
 def alive(pid):
@@ -86,7 +87,6 @@ async def test_a_background_child_neither_holds_the_command_nor_outlives_it(serv
 STUBBORN = "trap '' TERM; sleep 600 & echo $!; wait"
 
 
-@postgres_in_soak
 async def test_a_timeout_ends_a_tree_that_ignores_sigterm(serve):
     async with serve(agents=AGENTS, sessions={"command_timeout": 2}) as server:
         session = await server.api.create("runner")

@@ -12,6 +12,8 @@ from tests.support.worker import INTERNAL, Worker, attachment, records_of
 
 from .conftest import replace_writer, sql
 
+pytestmark = pytest.mark.slow_on_postgres
+
 WRITER_CONFLICT = (409, "managed_session_writer_conflict")
 MALFORMED = (400, "invalid_managed_session_store_request")
 

@@ -16,6 +16,8 @@ from tests.support.worker import INTERNAL, extent
 from .conftest import replace_writer, sql, start_worker
 from .test_artifacts import content_of
 
+pytestmark = pytest.mark.slow_on_postgres
+
 CODE = "managed_tool_publication_"
 CONFLICT = (409, "managed_tool_result_conflict")
 MISMATCH = (400, "managed_tool_result_digest_mismatch")

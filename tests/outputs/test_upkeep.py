@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.api import ok, refusal
 
 from .conftest import replace_writer, start_worker
@@ -10,6 +12,7 @@ from .test_artifacts import content_of, path_of
 from .test_publication import results_of
 
 
+@pytest.mark.slow_on_postgres
 async def test_an_unreadable_blob_only_puts_its_own_delivery_off(server, worker, tmp_path):
     ok(await (await worker.reserved(worker.turn)).publish(0, b"kept"))
     (blob,) = (tmp_path / "data/blobs" / worker.session).iterdir()

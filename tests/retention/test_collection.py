@@ -39,6 +39,7 @@ async def files_with(mark, folder):
     return found.stdout.decode().split() + [str(path) for path in folder.rglob(f"*{mark}*")]
 
 
+@pytest.mark.slow_on_postgres
 async def test_nothing_that_a_deleted_session_said_is_left_anywhere(serve, tmp_path):
     async with serve(**AT_ONCE) as server:
         gone, kept = await marked_session(server, GONE), await marked_session(server, KEPT)
@@ -85,6 +86,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.slow_on_postgres
 async def test_a_collector_killed_after_any_step_leaves_the_next_one_able_to_finish(
     serve, tmp_path, monkeypatch
 ):
@@ -300,6 +302,7 @@ async def noisy(turn):
 
 
 @pytest.mark.parametrize("count", [4000, pytest.param(10_000, marks=pytest.mark.soak)])
+@pytest.mark.slow_on_postgres
 async def test_a_long_message_costs_what_it_weighs_and_deleting_it_gives_that_back(
     serve, tmp_path, monkeypatch, count
 ):

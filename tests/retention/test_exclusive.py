@@ -154,6 +154,7 @@ async def test_an_owner_releases_only_its_own_tenants_session(server):
     ok(await release(await server.actor("owner", role="owner")))
 
 
+@pytest.mark.slow_on_postgres
 async def test_children_share_the_hold_and_are_closed_and_audited_with_it(server, api, tmp_path):
     parent = ok(await create(api))["id"]
     events = await api.turn(parent, script(["spawn", script(["run", "echo child"])]))

@@ -9,7 +9,6 @@ from greenroom_actors.projection import fold
 from greenroom_actors.search import indexer, passages
 from greenroom_actors.sessions import materializer
 from greenroom_storage.queries import indexing
-from tests.contract.support import postgres_in_soak
 from tests.support.api import SESSIONS, eventually, ok
 from tests.support.servers import ADMIN_KEY, ServerProcess, running_node
 
@@ -103,7 +102,7 @@ async def test_a_damaged_message_holds_up_no_other(no_background, server, api):
     assert await snippets(api, "needle") == ["You said: needle"]
 
 
-@postgres_in_soak
+@pytest.mark.slow_on_postgres
 async def test_a_turn_is_found_after_the_server_was_killed_at_its_end(tmp_path, database_url):
     with ServerProcess(tmp_path, database_url) as server:
         async with server.api() as api:

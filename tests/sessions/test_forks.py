@@ -105,6 +105,7 @@ async def test_only_an_ended_turn_can_be_forked_and_nothing_else_of_the_parent_f
     assert "The parent's" not in str(events) and parent not in str(events[:-1])
 
 
+@pytest.mark.slow_on_postgres
 async def test_a_fork_and_its_artifacts_outlive_the_parent(server, monkeypatch):
     for name in "EVENTS_PER_SLICE", "ARTIFACTS_PER_SLICE":
         monkeypatch.setattr(forking, name, 3)

@@ -9,6 +9,8 @@ import trio
 
 from tests.support.api import eventually, text_of
 
+pytestmark = pytest.mark.slow_on_postgres
+
 
 class Text(str):
     """Libraries hand out such strings: LangChain's message text, NumPy's and MarkupSafe's."""

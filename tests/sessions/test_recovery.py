@@ -8,10 +8,11 @@ import trio
 from greenroom_actors.sessions import materializer
 from greenroom_actors.sessions.slot import QUARANTINE
 from greenroom_storage.queries import heads
-from tests.contract.support import postgres_in_soak
 from tests.support.agents import script
 from tests.support.api import ENDINGS, eventually, ok, refusal, text_of
 from tests.support.servers import ServerProcess, running_node
+
+pytestmark = pytest.mark.slow_on_postgres
 
 
 def assert_whole(events):
@@ -48,7 +49,6 @@ async def test_sigkill_mid_turn_loses_nothing_that_was_shown(tmp_path, database_
             )
 
 
-@postgres_in_soak
 async def test_sigkill_after_each_event_of_a_turn(tmp_path, database_url):
     """One Session is parked at each step, so that one kill stands for all."""
     tool = {"id": "c", "name": "tool"}

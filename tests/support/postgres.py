@@ -17,6 +17,8 @@ from pathlib import Path
 
 import asyncpg
 
+MEMORY = "/dev/shm"
+
 
 def find_binaries():
     on_path = shutil.which("initdb")
@@ -77,7 +79,9 @@ class Cluster:
 
 @contextmanager
 def running_cluster(binaries, *, fsync=False):
-    with tempfile.TemporaryDirectory(prefix="greenroom-pg-") as folder:
+    # Each test creates and drops a schema's files, which is quicker in memory.
+    in_memory = not fsync and shutil.disk_usage(MEMORY).free > 2**31
+    with tempfile.TemporaryDirectory(prefix="greenroom-pg-", dir=MEMORY if in_memory else None) as folder:
         identity = {"cwd": folder}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             nobody = pwd.getpwnam("nobody")
