@@ -13,7 +13,7 @@ from greenroom_actors.sessions.log import MAX_PENDING_EVENTS
 from tests.support.postgres import free_port
 
 from .deltas import FILLERS, plan, produce
-from .load import Viewer
+from .load import PATIENCE, Viewer
 from .targets import Target, fresh_postgres, running
 
 HOME = Path(sys.prefix) / "peers"
@@ -146,6 +146,7 @@ class Aegra(GraphServer):
     def running(cls, folder, database):
         cls.write_graph(folder / "aegra.json")
         command = [cls.home / "bin/uvicorn", "aegra_api.main:app", "--no-access-log"]
+        command += ["--timeout-keep-alive", PATIENCE]  # or it may hang up just as a request leaves
         command += ["--host", "127.0.0.1", "--port", port := free_port()]
         with fresh_postgres() as cluster:
             env = {"DATABASE_URL": cluster.url(), "LOG_LEVEL": "ERROR", "LANGSMITH_TRACING": "false"}
