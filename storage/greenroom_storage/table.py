@@ -100,7 +100,7 @@ class Table(Generic[R]):
     def columns_of(self, alias: str) -> str:
         return ", ".join(f"{alias}.{field}" for field in self.fields)
 
-    def decode(self, rows: Sequence[Row]) -> list[R]:
+    def decode(self, rows: Sequence[Sequence[Any]]) -> list[R]:
         # Not strict, because SQLite returns booleans as integers.
         records: list[R] = msgspec.convert(rows, self._list_type, strict=False)
         return records
@@ -121,6 +121,10 @@ class Table(Generic[R]):
         info = inspect.type_info(self.record)
         assert isinstance(info, inspect.StructType)
         return [_column(field) for field in info.fields]
+
+    @cached_property
+    def types(self) -> tuple[type, ...]:
+        return tuple(column.type for column in self.layout)
 
     @property
     def checks(self) -> list[Check]:

@@ -22,6 +22,9 @@ class Transaction(Protocol):
     async def fetch(self, sql: str, *args: Any) -> Sequence[Row]:
         """Run one statement and return its rows, if it has any."""
 
+    async def fetch_wide(self, types: tuple[type, ...], sql: str, *args: Any) -> Sequence[Sequence[Any]]:
+        """As `fetch`, for a SELECT of many values, in columns of these types. Bytes must be UTF-8."""
+
     async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
         """Run one statement for each row, in order. An INSERT must take its rows' values as they are."""
 

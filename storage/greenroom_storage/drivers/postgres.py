@@ -53,6 +53,9 @@ class PostgresTransaction:
     async def fetch(self, sql: str, *args: Any) -> Sequence[Row]:
         return [tuple(row) for row in await self._connection.fetch(sql.replace("{now}", _NOW), *args)]
 
+    async def fetch_wide(self, types: tuple[type, ...], sql: str, *args: Any) -> Sequence[Row]:
+        return await self.fetch(sql, *args)
+
     async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
         await self._connection.executemany(sql.replace("{now}", _NOW), rows)
 

@@ -54,6 +54,16 @@ def _insert_of_many(sql: str, width: int, count: int) -> str:
     return re.sub(r"VALUES \([^)]*\)", f"SELECT * FROM (VALUES {rows}) WHERE column1 IS NOT NULL", sql)
 
 
+@functools.lru_cache(maxsize=1024)
+def _as_one_value(sql: str, types: tuple[type, ...]) -> tuple[str, list[int]]:
+    """The statement, and its columns of bytes. SQLite keeps a subquery's order for such an aggregate."""
+    names = [f"c{number}" for number in range(len(types))]
+    blobs = [number for number, kind in enumerate(types) if kind is bytes]
+    values = [f"CAST({name} AS TEXT)" if number in blobs else name for number, name in enumerate(names)]
+    found = f"WITH found({', '.join(names)}) AS ({sql}) SELECT * FROM found"
+    return f"SELECT json_group_array(json_array({', '.join(values)})) FROM ({found})", blobs
+
+
 class SqliteTransaction:
     """Its methods block instead of suspending, since it lives on the connection's own thread."""
 
@@ -65,6 +75,17 @@ class SqliteTransaction:
     async def fetch(self, sql: str, *args: Any) -> Sequence[Row]:
         values = [msgspec.json.encode(arg).decode() if isinstance(arg, list) else arg for arg in args]
         return self._connection.execute(_translate(sql), values).fetchall()
+
+    async def fetch_wide(self, types: tuple[type, ...], sql: str, *args: Any) -> Sequence[Sequence[Any]]:
+        # Python gives up the GIL for each value that it reads, so they all come as one.
+        statement, blobs = _as_one_value(sql, types)
+        ((packed,),) = await self.fetch(statement, *args)
+        rows: list[list[Any]] = msgspec.json.decode(packed)
+        for column in blobs:
+            for row in rows:
+                if (text := row[column]) is not None:
+                    row[column] = text.encode()
+        return rows
 
     async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
         if len(rows) < 2 or " VALUES " not in sql:

@@ -22,7 +22,7 @@ async def page(
         beyond = "(first_sequence, id) < ($2, $3) ORDER BY first_sequence DESC, id DESC"
         args = []
     sql = f"{ITEMS.select} WHERE session_id = $1 AND {beyond} LIMIT $4"
-    return ITEMS.decode(await tx.fetch(sql, session_id, *position, limit, *args))
+    return ITEMS.decode(await tx.fetch_wide(ITEMS.types, sql, session_id, *position, limit, *args))
 
 
 async def to_change(tx: Transaction, session_id: str, item_ids: list[str], turn_ids: list[str]) -> list[Item]:
@@ -42,7 +42,7 @@ async def chunks(tx: Transaction, session_id: str, item_ids: list[str], *, text:
 
 
 async def milestones(tx: Transaction, session_id: str, turn_ids: list[str]) -> list[Milestone]:
-    rows = await look_up(tx, MILESTONES.select, "turn_id", session_id, turn_ids)
+    rows = await look_up(tx, MILESTONES.select, "turn_id", session_id, turn_ids, MILESTONES.types)
     return sorted(MILESTONES.decode(rows), key=lambda milestone: milestone.sequence)
 
 

@@ -1,6 +1,5 @@
 """Sessions as their views show them. One statement assembles any number of summaries."""
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -9,7 +8,6 @@ from ..drivers import Transaction
 from ..records.sessions import Summary
 from ..schema.heads import HEADS
 from ..schema.sessions import LISTED, SESSIONS, TURNS
-from ..table import Row
 
 ArchiveState = Literal["all", "unarchived", "archived"]
 
@@ -18,6 +16,7 @@ MAX_RANGES = 32
 
 _HEAD_AT = len(SESSIONS.fields)
 _TURN_AT = _HEAD_AT + len(HEADS.fields)
+_TYPES = (*SESSIONS.types, *HEADS.types, *TURNS.types, str, str)
 _SUMMARIES = f"""
 SELECT {SESSIONS.columns_of("s")}, {HEADS.columns_of("h")}, {TURNS.columns_of("t")},
     (SELECT role FROM grants WHERE tenant = s.tenant AND actor = $1 AND workspace_id = s.workspace_id),
@@ -38,7 +37,8 @@ class Listing(msgspec.Struct, frozen=True):
     only_session: str | None = None
 
 
-def _decode(rows: Sequence[Row]) -> list[Summary]:
+async def _fetch(tx: Transaction, sql: str, *args: Any) -> list[Summary]:
+    rows = await tx.fetch_wide(_TYPES, sql, *args)
     nested = [
         {
             "session": row[:_HEAD_AT],
@@ -55,7 +55,7 @@ def _decode(rows: Sequence[Row]) -> list[Summary]:
 async def by_ids(tx: Transaction, actor: str, session_ids: list[str]) -> list[Summary]:
     """Summaries, deleted Sessions included, each with what `actor` is granted on its Workspace."""
     sql = _SUMMARIES.format(sessions="sessions") + " WHERE s.id = ANY($2)"
-    return _decode(await tx.fetch(sql, actor, session_ids))
+    return await _fetch(tx, sql, actor, session_ids)
 
 
 async def get(tx: Transaction, actor: str, session_id: str) -> Summary | None:
@@ -90,4 +90,4 @@ async def page(tx: Transaction, actor: str, listing: Listing) -> list[Summary]:
     )
     newest = f"(SELECT * FROM ({merged}) AS merged {_NEWEST_FIRST} LIMIT $5)"
     sql = _SUMMARIES.format(sessions=newest) + " ORDER BY s.created_at DESC, s.id DESC"
-    return _decode(await tx.fetch(sql, *args))
+    return await _fetch(tx, sql, *args)
