@@ -58,7 +58,9 @@ def write(text: str) -> None:
 
 def to_json(value: object, indent: int = -1) -> str:
     text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
-    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
+    if not text.isascii() or "\x7f" in text:  # JSON has escaped the rest, and searching is slow
+        text = _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    return text + "\n"
 
 
 def report(value: object, sentence: str, *, as_json: bool) -> None:
