@@ -68,7 +68,9 @@ class Core:
         self.retirements = Retirements(context, self.retention)
         self.releases = Releases(context, self.workspaces, self.inventory)
         link = database.link
-        self.cluster = link and Cluster(link, context, self.registry, self.rechecker, self.session_list)
+        self.cluster = (
+            Cluster(link, context, self.registry, self.rechecker, self.session_list) if link else None
+        )
 
     async def start(self, supervisor: Supervisor) -> None:
         """Each child may rely on those started before it, since they stop after it."""

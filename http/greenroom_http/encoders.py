@@ -16,6 +16,7 @@ from greenroom_storage.records import events
 from .wire import public, webshell
 
 _encode = msgspec.json.Encoder().encode
+_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _TERMINAL = {*TURN_ENDINGS, "session.deleted"}
 _SEQUENCE = 0xFFFFFFFFFFFF  # stands in for a delta's own in a template
 
@@ -29,7 +30,7 @@ class Spelling:
         self._type = type
         self._ms_per_unit = ms_per_unit
         self.runs = runs
-        self.read_limit = 32_768 if runs else 2048  # events that make about a megabyte
+        self.read_limit = 65_536 if runs else 2048  # events that make about a megabyte
         self._in_runs = self if runs else Spelling(type, ms_per_unit, runs=True)
 
     def asked(self, *, runs: bool) -> "Spelling":
@@ -51,18 +52,18 @@ class Spelling:
             terminal=event.type in _TERMINAL,
         )
 
-    def sse(self, session_id: str, entries: Sequence[events.Entry]) -> bytes:
+    def sse(self, session_id: str, entries: Sequence[events.Sendable]) -> bytes:
         return b"".join(self._render(session_id, entries, b"id:%%d\nevent:%b\ndata:", b"\n\n"))
 
-    def array(self, session_id: str, entries: Sequence[events.Entry]) -> bytes:
+    def array(self, session_id: str, entries: Sequence[events.Sendable]) -> bytes:
         return b"[%b]" % b",".join(self._render(session_id, entries, None, b""))
 
-    def socket(self, session_id: str, entries: Sequence[events.Entry]) -> bytes:
+    def socket(self, session_id: str, entries: Sequence[events.Sendable]) -> bytes:
         message = b'{"type":"events","sessionId":"%b","events":%b}'
         return message % (session_id.encode(), self.array(session_id, entries))
 
     def _render(
-        self, session_id: str, entries: Sequence[events.Entry], head: bytes | None, tail: bytes
+        self, session_id: str, entries: Sequence[events.Sendable], head: bytes | None, tail: bytes
     ) -> list[bytes]:
         pieces = []
         for entry in entries:
@@ -80,7 +81,8 @@ class Spelling:
                     start + template % (entry.sequence, entry.sequence, _encode(entry.texts)) + tail
                 )
                 continue
-            numbered = enumerate(map(_encode, entry.texts), entry.sequence)
+            texts = _split(entry.texts) if isinstance(entry.texts, msgspec.Raw) else map(_encode, entry.texts)
+            numbered = enumerate(texts, entry.sequence)
             if head:
                 template = head % type + template + tail
                 pieces += [template % (number, number, number, text) for number, text in numbered]

@@ -108,7 +108,9 @@ async def test_a_floor_that_overtakes_a_transcript_is_cured_by_reloading(server)
 async def test_a_floor_that_overtakes_a_replay_ends_it_with_a_resync(server, monkeypatch):
     api = server.api
     session = await conversation(api, 2)
-    released = hold(monkeypatch, type(server.database), "read", lambda _, query, *args: query is events.read)
+    released = hold(
+        monkeypatch, type(server.database), "read", lambda _, query, *args: query is events.read_to_send
+    )
     async with api.follow(session) as stream:
         await raise_floors(server)
         released.set()

@@ -1,11 +1,13 @@
 """The contract that both drivers keep."""
 
+import itertools
 import sqlite3
 import threading
 
 import pytest
 import trio
 
+from greenroom_http.encoders import PUBLIC
 from greenroom_storage.blobs import Blobs
 from greenroom_storage.database import open_database, save
 from greenroom_storage.errors import Corrupt, Exhausted, SetupError
@@ -13,7 +15,9 @@ from greenroom_storage.queries import access, events
 from greenroom_storage.records.access import Credential, Grant
 from greenroom_storage.records.events import Deltas, Event
 from greenroom_storage.records.heads import Head
+from greenroom_storage.records.items import Milestone
 from greenroom_storage.schema.access import CREDENTIALS, GRANTS
+from greenroom_storage.schema.items import MILESTONES
 from greenroom_storage.values import now_ms
 from tests.support.api import eventually
 
@@ -94,6 +98,31 @@ async def test_the_log_reads_from_any_cursor(database):
             sequences = [n for entry in entries for n in range(entry.sequence, entry.last_sequence + 1)]
             assert sequences == list(range(after + 1, min(after + limit, 7 if after < 7 else 8) + 1))
             assert all(e.texts[0] == str(e.sequence) for e in entries if isinstance(e, Deltas))
+
+
+async def test_what_is_read_to_send_looks_on_the_wire_like_what_is_decoded(database):
+    batches = [
+        [Deltas(1, 0, "reasoning", "t", 1, ['"],["', "\\", "雪%b"]), Event(4, 0, "a", None, {})],
+        [Deltas(5, 0, "reasoning", "t", 5, ["5", "6"]), Deltas(7, 0, "output_text", "t", 7, ["\n", ","])],
+        [Event(9, 0, "b", None, {}), Deltas(10, 0, "output_text", "t", 10, ["10"])],
+    ]
+    await database.write(save, [Head("s", 1), *(events.to_row("s", batch) for batch in batches)])
+    for after, limit in itertools.product(range(10), range(1, 12)):
+        sent, _ = await database.read(events.read_to_send, "s", after, limit)
+        assert after < sent[-1].last_sequence <= after + limit
+        decoded, _ = await database.read(events.read, "s", after, sent[-1].last_sequence - after)
+        for spelling in PUBLIC, PUBLIC.asked(runs=True):
+            assert spelling.sse("s", sent) == spelling.sse("s", decoded)
+
+
+async def test_a_wide_read_gives_the_rows_of_a_plain_one(database):
+    texts = ['"quoted\\"', "[1]", "雪\N{GRINNING FACE}\n\x01", "", "null"]
+    rows = [Milestone("s", text, "a", 2**63 - 1 - n, -n, text.encode()) for n, text in enumerate(texts)]
+    await database.write(save, rows)
+    sql = f"{MILESTONES.select} WHERE session_id = $1 ORDER BY sequence DESC"
+    for session, expected in ("s", rows), ("none", []):
+        found = await database.read(lambda tx, session=session: tx.fetch_wide(MILESTONES.types, sql, session))
+        assert MILESTONES.decode(found) == expected
 
 
 async def refusal_to_open(url):

@@ -11,7 +11,7 @@ import trio
 
 from greenroom_storage.errors import Unavailable
 from greenroom_storage.queries import turns
-from greenroom_storage.records.events import Event
+from greenroom_storage.records.events import Entry, Event
 from greenroom_storage.records.sessions import ApprovalMode, Session, Turn
 
 from .context import Context
@@ -45,7 +45,7 @@ class _Bell:
     def __init__(self) -> None:
         self.rung = trio.Event()
 
-    def offer(self, batch: Batch) -> int:
+    def offer(self, batch: Batch[Entry]) -> int:
         if any(isinstance(entry, Event) for entry in batch.entries):
             self.wake()
         return 0

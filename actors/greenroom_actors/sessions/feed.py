@@ -6,17 +6,18 @@ Anyone else reads from its own cursor: from the unprojected tail in memory, else
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
-from greenroom_storage.database import Database
+from greenroom_storage.database import Database, Query
 from greenroom_storage.errors import Conflict
-from greenroom_storage.queries import events
-from greenroom_storage.records.events import Entry, entries_between
+from greenroom_storage.records.events import Entry, Sendable, entries_between
 
 from .lifecycle import session_not_found
 
-Encoder = Callable[[str, Sequence[Entry]], bytes]
+Encoder = Callable[[str, Sequence[Sendable]], bytes]
 """Turns a Session's entries into one wire format."""
+
+E = TypeVar("E", bound=Sendable, covariant=True)
 
 TAIL_SIZE = 2 * 2**20
 EVENT_OVERHEAD = 64
@@ -25,10 +26,10 @@ OFFER_BUDGET = 8 * 2**20
 OFFER_OVERHEAD = 4096
 
 
-class Batch:
+class Batch(Generic[E]):
     __slots__ = ("_encoded", "_session_id", "after", "entries", "last_sequence", "size")
 
-    def __init__(self, session_id: str, entries: Sequence[Entry], size: int = 0) -> None:
+    def __init__(self, session_id: str, entries: Sequence[E], size: int = 0) -> None:
         self._session_id = session_id
         self._encoded: dict[Encoder, bytes] = {}
         self.entries = entries
@@ -46,7 +47,7 @@ class Batch:
 
 
 class Follower(Protocol):
-    def offer(self, batch: Batch) -> int:
+    def offer(self, batch: Batch[Entry]) -> int:
         """Take the batch if that needs no waiting, else wake up. Returns the bytes taken."""
 
     def wake(self) -> None: ...
@@ -70,7 +71,7 @@ class Feed:
         self.tail_size = 0
         self.on_publish: Callable[[str], None] | None = None
         self._database = database
-        self._tail: deque[Batch] = deque()
+        self._tail: deque[Batch[Entry]] = deque()
 
     def advance(self, last_sequence: int, *, deleted: bool) -> None:
         """Learn of events that are on disk but did not come through `publish`."""
@@ -81,7 +82,7 @@ class Feed:
             for follower in self.followers:
                 follower.wake()
 
-    def publish(self, batch: Batch, *, deleted: bool) -> None:
+    def publish(self, batch: Batch[Entry], *, deleted: bool) -> None:
         if self.on_publish:
             self.on_publish(self.session_id)
         if batch.after != self.last_sequence:
@@ -106,16 +107,20 @@ class Feed:
         while self._tail and self._tail[0].last_sequence <= through:
             self.tail_size -= self._tail.popleft().size
 
-    async def read(self, after: int, limit: int) -> tuple[Batch, int]:
-        """The next events past `after`, which must exist, and the replay floor (0 from memory)."""
+    async def read(
+        self, query: Query[[str, int, int], tuple[list[E], int]], after: int, limit: int
+    ) -> tuple[Batch[Entry | E], int]:
+        """The next events past `after`, which must exist, and the replay floor (0 from memory).
+
+        `query` is one of `events`, for those that have left the tail.
+        """
         if self._tail and self._tail[0].after <= after:
             if self._tail[-1].after == after:
                 return self._tail[-1], 0
             recent = (e for batch in self._tail if batch.last_sequence > after for e in batch.entries)
-            entries, floor = entries_between(recent, after, after + limit), 0
-        else:
-            entries, floor = await self._database.read(events.read, self.session_id, after, limit)
-            count = sum(entry.last_sequence - entry.sequence + 1 for entry in entries)
-            if not entries or entries[-1].last_sequence != after + count:
-                raise session_not_found()  # deleted, and collected faster than this reader reads
+            return Batch(self.session_id, entries_between(recent, after, after + limit)), 0
+        entries, floor = await self._database.read(query, self.session_id, after, limit)
+        count = sum(entry.last_sequence - entry.sequence + 1 for entry in entries)
+        if not entries or entries[-1].last_sequence != after + count:
+            raise session_not_found()  # deleted, and collected faster than this reader reads
         return Batch(self.session_id, entries), floor

@@ -14,7 +14,7 @@ import trio
 
 from greenroom_storage.database import Database
 from greenroom_storage.drivers import Transaction
-from greenroom_storage.queries import items
+from greenroom_storage.queries import events, items
 from greenroom_storage.records.events import Entry, Event
 from greenroom_storage.records.items import Chunk, Item
 
@@ -104,7 +104,7 @@ class Materializer:
             await self._log.wait_durable()
 
     async def _fold_slice(self) -> None:
-        batch, _ = await self._feed.read(self._coverage.covered, SLICE_EVENTS)
+        batch, _ = await self._feed.read(events.read, self._coverage.covered, SLICE_EVENTS)
         for start in range(0, len(batch.entries), FOLD_ENTRIES):
             if start:
                 await give_way()

@@ -5,6 +5,9 @@ from typing import Literal, Protocol
 
 import trio
 
+from greenroom_storage.queries import events
+from greenroom_storage.records.events import Entry
+
 from ..access.rechecks import Rechecker, Watch
 from ..supervision.signals import Signal
 from .feed import Batch, Encoder, Feed
@@ -44,7 +47,7 @@ class Viewer:
         self._waiting = False
         self._woken = Signal()
 
-    def offer(self, batch: Batch) -> int:
+    def offer(self, batch: Batch[Entry]) -> int:
         if not self._waiting or self._cursor != batch.after or self._rechecker.every_delivery:
             self.wake()
             return 0
@@ -82,7 +85,7 @@ class Viewer:
         return self._ending
 
     async def _offer_next(self, watch: Watch) -> None:
-        batch, floor = await self._feed.read(self._cursor, self._read_limit)
+        batch, floor = await self._feed.read(events.read_to_send, self._cursor, self._read_limit)
         if self._cursor < floor:
             self.end("expired")
         elif self._rechecker.every_delivery:

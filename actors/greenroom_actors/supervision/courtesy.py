@@ -2,7 +2,7 @@
 
 import trio
 
-BUSY_PASS = 0.0003  # a pass of the scheduler that is longer than this had others' work in it
+BUSY_PASS = 0.001  # a pass of the scheduler that is longer than this had others' work in it
 REST = 20  # times as long as that pass
 MAX_REST = 0.1
 

@@ -37,7 +37,20 @@ class Deltas(msgspec.Struct, array_like=True, tag_field="entry", tag="deltas"):
         return self.sequence + len(self.texts) - 1
 
 
+class StoredDeltas(msgspec.Struct, array_like=True, tag_field="entry", tag="deltas"):
+    """Deltas that are only passed on, so their texts stay JSON."""
+
+    sequence: int
+    created_at: int
+    part_type: PartType
+    turn_id: str
+    part_sequence: int
+    texts: msgspec.Raw
+    last_sequence: int = 0  # not stored: the reader knows it from what follows
+
+
 Entry = Event | Deltas
+Sendable = Entry | StoredDeltas
 
 
 class EventRow(Record, frozen=True):
