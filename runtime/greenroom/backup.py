@@ -149,7 +149,7 @@ class _Round:
             return True
         if (data := self._blobs.get(segment.blob_key)) is None or digest_of(data) != segment.digest:
             return False
-        self._into.put(segment.blob_key, data)
+        self._into.put(segment.blob_key, bytes(data))
         return True
 
     async def _miss(self, key: Key) -> None:

@@ -91,7 +91,7 @@ def session_key(session_id: str, beside: Row) -> SessionKey:
     return SessionKey(tenant_id=beside[0], workspace_id=beside[1], session_id=session_id)
 
 
-def measure(data: bytes, size: int, digest: str | None = None) -> Iterator[Fault]:
+def measure(data: bytes | memoryview, size: int, digest: str | None = None) -> Iterator[Fault]:
     if len(data) != size:
         yield "length_mismatch", f"It has {len(data)} bytes, not {size}."
     elif digest is not None and digest_of(data) != digest:

@@ -72,7 +72,7 @@ class Download:
                     yield b""
                 for start in range(part.start, part.stop, CHUNK_SIZE):
                     await self._check()
-                    yield data[start : min(start + CHUNK_SIZE, part.stop)]
+                    yield bytes(data[start : min(start + CHUNK_SIZE, part.stop)])
         finally:
             self.close()
 

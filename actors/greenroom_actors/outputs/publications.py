@@ -163,7 +163,7 @@ class Publications:
 
     def _put(self, segment: Segment, data: bytes) -> None:
         self.blobs.put(segment.blob_key, data)
-        if self.blobs.get(segment.blob_key) != data:
+        if (stored := self.blobs.get(segment.blob_key)) is None or bytes(stored) != data:
             raise Unavailable("storage_unavailable", "The segment did not read back as it was written.")
 
     async def prefix(self, producer: Producer, stream: StreamId) -> Prefix:

@@ -11,12 +11,12 @@ from greenroom_storage.records.outputs import Segment
 from .documents import Extent
 
 
-def _intact(blobs: Blobs, segment: Segment) -> bytes | None:
+def _intact(blobs: Blobs, segment: Segment) -> memoryview | None:
     data = blobs.get(segment.blob_key)
     return data if data and (len(data), zlib.crc32(data)) == (segment.size, segment.checksum) else None
 
 
-def read(blobs: Blobs, segment: Segment) -> bytes:
+def read(blobs: Blobs, segment: Segment) -> memoryview:
     """A whole segment, verified before anyone gets a byte of it."""
     if (data := _intact(blobs, segment)) is None:
         raise Unavailable(

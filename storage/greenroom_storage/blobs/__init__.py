@@ -38,9 +38,9 @@ class Blobs:
         with self._store.trying("store output"):
             self._store.put("/".join(key), data)
 
-    def get(self, key: Key) -> bytes | None:
+    def get(self, key: Key) -> memoryview | None:
         with self._unless_missing("read output"):
-            return self._store.objects.get("/".join(key)).bytes().to_bytes()
+            return memoryview(self._store.objects.get("/".join(key)).bytes())
         return None
 
     def copy(self, source: Key, target: Key, into: "Blobs | None" = None) -> bool:
@@ -53,7 +53,7 @@ class Blobs:
             if into._store.link(self._store, "/".join(source), "/".join(target)):
                 return True
         if (data := self.get(source)) is not None:
-            into.put(target, data)
+            into.put(target, bytes(data))
         return data is not None
 
     def of_session(self, session_id: str) -> Iterator[Blob]:
