@@ -24,9 +24,10 @@ COMPARED = [
 ]
 ALONE = [
     *(breadth.shapes, breadth.agents, breadth.interfaces, breadth.small_sessions, breadth.download),
-    *(scaling.large, scaling.bytes_written, scaling.idle, scaling.publish, pressure.loaded, pressure.cluster),
+    *(scaling.bytes_written, scaling.idle, pressure.loaded, pressure.cluster, pressure.postgres_cost),
 ]
-WORKLOADS = {workload.__name__: workload for workload in COMPARED + ALONE}
+SLOW = [scaling.large, scaling.publish]  # minutes each, so only when named
+WORKLOADS = {workload.__name__: workload for workload in COMPARED + ALONE + SLOW}
 BUSY = 0.7
 
 
@@ -36,7 +37,12 @@ def parse():
         "benchmarks", description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter
     )
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help="default: all, or with peers the first six")
+    add(
+        "workloads",
+        nargs="*",
+        metavar="WORKLOAD",
+        help="default: all but the last two, or with peers the first six",
+    )
     add("--postgres", action="store_true", help="on a throwaway PostgreSQL too, with fsync")
     add("--peers", action="store_true", help="on the other servers too")
     add("--peer", action="append", choices=PEERS, help="on this one, instead of all")
@@ -60,7 +66,11 @@ def applies(workload, kind):
         return workload is streaming.burst
     if kind is GreenroomWithoutRuns:
         return workload in (streaming.burst, streaming.replay)
-    if workload in (pressure.cluster, scaling.bytes_written):  # each is for one database
+    if workload in (
+        pressure.cluster,
+        pressure.postgres_cost,
+        scaling.bytes_written,
+    ):  # each is for one database
         return kind is Greenroom
     return workload in COMPARED or issubclass(kind, Greenroom)
 
@@ -72,7 +82,7 @@ async def run(bench, workloads, samples):
         for workload in (workload for workload in workloads if applies(workload, bench.kind)):
             print(label := f"{bench.kind.name}: {workload.__name__}", file=sys.stderr)
             began, Stopwatch.busiest = time.monotonic(), 0
-            if workload in ALONE:
+            if workload not in COMPARED:
                 bench.clear()
             try:
                 for figure, value in (await workload(bench)).items():

@@ -1,9 +1,12 @@
-"""Greenroom alone: a node under load, and two nodes."""
+"""Greenroom alone: a node under load, two nodes, and what streaming costs PostgreSQL."""
 
 import asyncio
 import signal
 import time
 from collections import defaultdict
+
+import asyncpg
+import psutil
 
 from tests.support.agents import script
 from tests.support.api import SESSIONS
@@ -111,3 +114,33 @@ async def cluster(bench):
         ) / 1000
         owner.server.start()
     return figures
+
+
+async def postgres_cost(bench):
+    """PostgreSQL's processor time, WAL and table growth for each delta of 25 and of 100 live Sessions."""
+    figures, count = {}, round(RATE * bench.seconds(8))
+    for size in bench.size(25), bench.size(100):
+        bench.clear()
+        database = bench.stack.enter_context(fresh_postgres())
+        target = bench.start(bench.folder(), database.url())
+        sessions, viewers = zip(*[await target.watched(count) for _ in range(size)], strict=True)
+        await start_paced(bench, target, sessions, count)
+        before = await _spent(database)
+        await lags_of(viewers, patience=5)
+        for session in sessions:
+            await target.wait_idle(session)
+        for name, total in (await _spent(database)).items():
+            figures[f"{size} live: {name} for each delta"] = (total - before[name]) / size / count
+    return figures
+
+
+async def _spent(database):
+    server = psutil.Process(database.pid)
+    microseconds = sum(sum(process.cpu_times()[:2]) for process in [server, *server.children()]) * 1e6
+    connection = await asyncpg.connect(database.url())
+    totals = await connection.fetchrow(
+        "SELECT pg_current_wal_lsn() - '0/0', pg_database_size(current_database()), COUNT(*) FROM events"
+    )
+    await connection.close()
+    names = ("PostgreSQL's µs", "WAL bytes", "table bytes", "event rows")
+    return dict(zip(names, (microseconds, *map(float, totals)), strict=True))

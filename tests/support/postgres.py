@@ -49,6 +49,10 @@ class Cluster:
                 assert self._server.poll() is None, "PostgreSQL did not start"
                 time.sleep(0.05)
 
+    @property
+    def pid(self):
+        return self._server.pid
+
     def crash(self):
         self._server.send_signal(signal.SIGQUIT)
         self._server.wait()
