@@ -95,5 +95,6 @@ class BucketStore:
         self.objects.delete(path)
 
     def clear(self, prefix: str) -> None:
-        for page in self.objects.list(prefix, chunk_size=1000):
+        # Always the first page, so that nothing stays behind in a store whose paging is wrong.
+        while page := next(iter(self.objects.list(prefix, chunk_size=1000)), None):
             self.objects.delete([found["path"] for found in page])
