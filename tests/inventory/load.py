@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 import trio
 
+from greenroom_actors.usecases.admission import MAX_FORKS
 from tests.support.api import SESSIONS, ok
 
 
@@ -28,6 +29,7 @@ LOADS = [(3, 2000), pytest.param(100, 2_000_000, marks=SOAK)]  # Sessions, and e
 async def busy(api, sessions, output=2000, turns=10_000):
     """Gives `turns`, a count, and `seen`, the events that clients were shown of the Sessions that stay."""
     load, stop = SimpleNamespace(turns=0, seen=defaultdict(list)), trio.Event()
+    forks = trio.Semaphore(MAX_FORKS)
 
     async def work(number):
         session = await api.create("producer")
@@ -40,7 +42,8 @@ async def busy(api, sessions, output=2000, turns=10_000):
                 ok(await api.post(f"/v1/admin/sessions/{session}/rebuild"))
             elif number % 3 == 1:
                 del load.seen[session]
-                parent, session = session, ok(await api.fork(session))["id"]
+                async with forks:
+                    parent, session = session, ok(await api.fork(session))["id"]
                 ok(await api.command("DELETE", f"{SESSIONS}/{parent}"))
 
     async with trio.open_nursery() as nursery:
