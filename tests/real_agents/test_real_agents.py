@@ -154,7 +154,7 @@ async def test_a_question_reaches_the_user_and_the_answer_the_model(configure, m
         async with server.api() as api:
             _, [action] = await answered_turn(api, await api.create("real"), "Paint it.", "choice_2")
     assert (action["kind"], action["title"]) == ("question", "Which colour?")
-    answer = json.dumps(model.requests[-1]["messages"][-1])
+    answer = json.dumps(model.requests[1]["messages"][-1])  # a later one may ask for a follow-up suggestion
     assert "Ochre" in answer and "Teal" not in answer
 
 
