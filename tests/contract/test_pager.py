@@ -26,6 +26,8 @@ from .support import (
     settled,
 )
 
+pytestmark = pytest.mark.slow_on_postgres
+
 FORWARD = ("items", "export", "sessions/export/query")
 BACKWARD = ("transcript/items", "transcript", "transcript/items/query", "transcript/query")
 BAD_CURSOR = (400, "invalid_message_cursor")

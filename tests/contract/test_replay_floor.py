@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from greenroom_actors.sessions.materializer import Materializer
 from greenroom_storage.queries import events
 from tests.support.agents import script
@@ -20,6 +22,8 @@ from .support import (
     settled,
     shell_stream,
 )
+
+pytestmark = pytest.mark.slow_on_postgres
 
 
 async def floor(api, session):

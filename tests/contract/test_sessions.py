@@ -3,12 +3,16 @@
 import time
 import uuid
 
+import pytest
+
 from greenroom_actors import upkeep
 from tests.retention.support import reaches
 from tests.support.agents import script
 from tests.support.api import SESSIONS, blocks, eventually, ok, refusal
 
 from .support import advance, conversation, execute, ids, one_database, rename, settled, transition
+
+pytestmark = pytest.mark.slow_on_postgres
 
 GONE = (404, "session_not_found")
 REPLAY = "X-Qwen-Idempotent-Replay"

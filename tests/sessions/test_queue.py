@@ -13,6 +13,8 @@ from tests.support.api import SESSIONS, blocks, eventually, ok, refusal, text_of
 from tests.support.servers import ServerProcess
 from tests.support.socket import open_socket
 
+pytestmark = pytest.mark.slow_on_postgres
+
 
 class Gated:
     """Repeats its input, and waits in mid-word if that starts with "wait", until it is let go."""
@@ -174,7 +176,6 @@ async def test_input_is_dropped_if_its_sender_has_lost_the_role_or_the_key(serve
     assert (await changes(api, session))[3:] == ["refused", "refused", "started"]
 
 
-@pytest.mark.slow_on_postgres
 async def test_a_queue_outlives_a_kill_and_pauses_for_the_interrupted_turn(tmp_path, database_url):
     with ServerProcess(tmp_path, database_url) as server:
         async with server.api() as api:

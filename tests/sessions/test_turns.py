@@ -6,6 +6,8 @@ import trio
 from tests.support.agents import script
 from tests.support.api import ENDINGS, SESSIONS, blocks, eventually, ok, refusal, text_of
 
+pytestmark = pytest.mark.slow_on_postgres
+
 
 def parts_of(item):
     return [(part["type"], part["text"]) for part in item["content"]]
@@ -58,7 +60,6 @@ async def test_cancelling_an_ended_turn_is_accepted_and_changes_nothing(api):
     assert (await api.read(session))["last_event_id"] == events[-1]["sequence"]
 
 
-@pytest.mark.slow_on_postgres
 async def test_cancel_racing_completion_gives_one_ending(serve):
     async def brief(turn):
         for _ in range(int(turn.text)):
@@ -162,7 +163,6 @@ async def test_awkward_prompts_and_titles(api):
     assert [s["id"] for s in await api.pages(SESSIONS, title_query="T\0")] == [session]
 
 
-@pytest.mark.slow_on_postgres
 async def test_history_holds_earlier_turns_only(serve):
     async def recall(turn):
         oldest_first = [message.text async for message in turn.history]
