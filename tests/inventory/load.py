@@ -20,7 +20,7 @@ async def producer(turn):
         await trio.lowlevel.checkpoint()
 
 
-AGENTS = {"producer": {"python": producer, "approval": "yolo"}}
+AGENTS = {"producer": {"python": producer, "approval": "yolo", "sandbox": False}}
 SOAK = [pytest.mark.soak, pytest.mark.timeout(900)]
 LOADS = [(3, 2000), pytest.param(100, 2_000_000, marks=SOAK)]  # Sessions, and each command's output
 
