@@ -15,7 +15,8 @@ def pytest_collection_modifyitems(items):
         return
     for item in items:
         database = getattr(item, "callspec", None) and item.callspec.params.get("database_url")
-        if database == "postgres" and item.get_closest_marker("slow_on_postgres"):
+        marks = {mark.name for mark in item.iter_markers()}
+        if "slow" in marks or (database == "postgres" and "slow_on_postgres" in marks):
             item.add_marker("soak")
 
 

@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.api import ok
@@ -20,6 +21,7 @@ def listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+@pytest.mark.slow
 def test_a_page_on_another_origin_chats_and_outlives_a_restart(open_site, tmp_path):
     origin = f"http://127.0.0.1:{(port := free_port())}"
     site = open_site(

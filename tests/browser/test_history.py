@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.agents import script
@@ -5,6 +6,7 @@ from tests.support.agents import script
 from .site import eventually
 
 
+@pytest.mark.slow
 def test_history_opens_at_the_end_and_loads_on_scroll_without_jumping(site, tab):
     session = site.create()
     for number in range(130):

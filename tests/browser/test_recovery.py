@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.agents import script
@@ -105,6 +106,7 @@ def test_resync_after_the_replay_floor_has_passed_the_cursor(open_site):
     assert "agent.session.resync_required" in [message["type"] for message in wire.received]
 
 
+@pytest.mark.slow
 def test_a_restored_server_is_shown_as_it_is_now(site):
     tab, wire = wired(site)
     tab.open(session := site.create("kept", agent="echo"))

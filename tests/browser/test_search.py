@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.agents import script
@@ -14,6 +15,7 @@ def search(tab, text):
     return tab.page.get_by_role("list", name="Results").get_by_role("link")
 
 
+@pytest.mark.slow
 def test_search_pages_and_jumps_deep_into_a_long_session(open_site):
     site = open_site('[agents.toiler]\npython = "tests.browser.agents:toiler"')
     session = site.create(agent="toiler", title="Long")

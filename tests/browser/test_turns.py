@@ -37,6 +37,7 @@ def test_a_turn_streams_as_markdown_and_can_be_stopped(site, tab):
     expect(tab.transcript).to_contain_text("The agent raised ValueError")
 
 
+@pytest.mark.slow
 def test_markdown_that_streams_in_equals_markdown_that_is_loaded(open_site):
     site = open_site('[agents.typist]\npython = "tests.browser.agents:typist"')
     markdown = (
@@ -126,6 +127,7 @@ def test_two_tabs_stay_in_step(site, tab):
 
 
 @pytest.mark.slow_on_postgres
+@pytest.mark.slow
 def test_the_tenth_tab_loads_and_approves(database_url, open_site):
     site = open_site(env=lambda url: {"GREENROOM_DATABASE": database_url})
     tab = site.sign_in()

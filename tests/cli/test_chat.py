@@ -6,6 +6,7 @@ import subprocess
 import threading
 from itertools import islice
 
+import pytest
 import trio
 
 from greenroom import Client, Diff
@@ -247,6 +248,7 @@ def test_ctrl_c_cancels_a_single_message(client):
     assert next(client.sessions()).latest_turn.status == "cancelled"
 
 
+@pytest.mark.slow
 def test_it_reconnects_after_the_server_is_killed(tmp_path, monkeypatch):
     with ServerProcess(tmp_path) as server:
         monkeypatch.setenv("GREENROOM_API_KEY", server.key)

@@ -119,6 +119,7 @@ def fuzz(document, url, administrator, worker):
 
 
 @pytest.mark.slow_on_postgres
+@pytest.mark.slow
 async def test_generated_requests_find_no_fault_and_no_mismatch(server):
     api = server.api
     values = {name: value for name, value in (await stage(api)).items() if name.endswith("_id")}

@@ -89,6 +89,7 @@ async def named(server, session=None):
     return {(blocker.session_id, f"{blocker.table} {blocker.code}") for blocker in report.blockers}
 
 
+@pytest.mark.slow_on_postgres
 async def test_damaged_rows_are_named(server, database_url):
     scene, missed = vars(await populate(server)), []
     await assert_clean(server.api)
@@ -114,6 +115,7 @@ async def test_damaged_rows_are_named(server, database_url):
     await assert_clean(server.api)
 
 
+@pytest.mark.slow_on_postgres
 async def test_damaged_and_ownerless_files_are_named(server, tmp_path, monkeypatch):
     scene, data = await populate(server), tmp_path / "data"
     flipped, missing, _ = sorted((data / "blobs" / scene.worked).iterdir())

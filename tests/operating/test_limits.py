@@ -201,6 +201,7 @@ async def test_one_actors_large_bodies_leave_room_for_others_and_for_small_ones(
 
 
 @pytest.mark.parametrize("clients", [12, pytest.param(100, marks=pytest.mark.soak)])
+@pytest.mark.slow
 async def test_under_a_memory_cap_the_worst_input_is_refused_and_the_server_goes_on(tmp_path, clients):
     """Every client offers nearly the largest input, all at once, and most never finish."""
     size = Limits.body_bytes - 1000

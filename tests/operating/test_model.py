@@ -287,6 +287,7 @@ STEP = st.tuples(
 @pytest.mark.parametrize(
     "histories", [4, pytest.param(80, marks=[pytest.mark.soak, pytest.mark.timeout(900)])]
 )
+@pytest.mark.slow_on_postgres
 async def test_the_server_does_what_the_model_does(serve, tmp_path, monkeypatch, faults, histories):
     async def check(steps):
         async with AsyncExitStack() as stack:

@@ -179,6 +179,7 @@ async def test_a_killed_server_never_reruns_a_command_and_keeps_what_it_had(tmp_
 
 
 @pytest.mark.parametrize("megabytes", [150, pytest.param(500, marks=pytest.mark.soak)])
+@pytest.mark.slow
 async def test_large_output_comes_back_whole_in_flat_memory_while_a_neighbour_streams(tmp_path, megabytes):
     (tmp_path / "noise.py").write_text(
         "import hashlib, os, sys\n"

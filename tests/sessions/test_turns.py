@@ -60,6 +60,7 @@ async def test_cancelling_an_ended_turn_is_accepted_and_changes_nothing(api):
     assert (await api.read(session))["last_event_id"] == events[-1]["sequence"]
 
 
+@pytest.mark.slow
 async def test_cancel_racing_completion_gives_one_ending(serve):
     async def brief(turn):
         for _ in range(int(turn.text)):
