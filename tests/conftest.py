@@ -4,6 +4,8 @@ from functools import partial
 
 import pytest
 
+from greenroom.cli import GC_THRESHOLD
+
 from .support import postgres, seaweed
 from .support.servers import running_node
 
@@ -23,7 +25,7 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """As in `greenroom serve`: the collector would keep walking all that has been imported."""
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(GC_THRESHOLD)
 
 
 @pytest.hookimpl(wrapper=True)

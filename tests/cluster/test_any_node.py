@@ -4,11 +4,11 @@ import pytest
 import trio
 
 from greenroom_storage.queries import cluster, heads
-from tests.contract.support import read_raw, send_raw
-from tests.outputs.test_artifacts import AGENTS, path_of, stdout_of
+from tests.outputs.test_artifacts import AGENTS
 from tests.support.agents import echo, script
 from tests.support.api import ENDINGS, SESSIONS, eventually, ok, refusal, text_of
 from tests.support.ledger import ledger
+from tests.support.revocation import check_revoked_key
 from tests.support.socket import open_socket
 
 from .conftest import acquainted
@@ -257,21 +257,4 @@ async def test_a_revoked_key_ends_a_stream_a_busy_socket_and_a_download_on_the_o
         await acquainted(a, b)
         if not hinted:
             b.cluster.hints.handlers.pop("access")
-        issued = await a.actor("member", role="operator")
-        member, own = await b.client(issued.key), {"Authorization": f"Bearer {issued.key}"}
-        artifact = await stdout_of(a.api, "head -c 20000000 /dev/zero")
-        busy = await a.api.create("scripted", script(["count", 10**9, 0.005]), workspace="app")
-        async with (
-            member.follow(idle := await member.create()) as stream,
-            open_socket(b.url, issued.key) as socket,
-            await send_raw(b, f"GET {path_of(artifact)} HTTP/1.1", own) as download,
-        ):
-            await socket.subscribe(busy)
-            await socket.until(busy, "item.output_text.delta")
-            assert (await read_raw(download, b"\r\n\r\n")).startswith(b"HTTP/1.1 200")
-            ok(await a.api.delete(f"/v1/admin/keys/{issued.key_id}"))
-            assert await socket.until_closed() in (4401, 1006)  # 1006 if it was cut within a message
-            await stream.until_closed()
-            await eventually(lambda: not b.core.downloads.rechecker._watches)
-            assert len(await read_raw(download)) < artifact["byte_length"] * 0.75
-        assert refusal(await member.submit(idle, "hi")) == (401, "invalid_credential")
+        await check_revoked_key(a, b)

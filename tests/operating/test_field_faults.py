@@ -16,18 +16,17 @@ from tests.contract.support import (
     Puppet,
     conversation,
     quiet,
-    read_raw,
     send_raw,
     settled,
 )
 from tests.contract.test_costs import add_history, measure_postgres, measure_sqlite
 from tests.contract.test_sse import FRAME, request_line
-from tests.outputs.test_artifacts import AGENTS, content_of, path_of, result_in, stdout_of
+from tests.outputs.test_artifacts import AGENTS, content_of, result_in, stdout_of
 from tests.support.agents import script
 from tests.support.api import SESSIONS, Api, blocks, eventually, ok, refusal, text_of
 from tests.support.ledger import ledger
 from tests.support.postgres import free_port
-from tests.support.socket import open_socket
+from tests.support.revocation import check_revoked_key
 
 from .support import JSON, Process
 
@@ -279,21 +278,4 @@ async def test_an_emoji_across_the_truncation_limit_is_kept_whole_or_left_out(ap
 
 async def test_a_revoked_key_ends_an_idle_stream_a_busy_socket_and_a_download(serve):
     async with serve(agents=AGENTS, artifacts={"read_revalidation_interval": 0.5}) as server:
-        admin, member = server.api, await server.actor("member", role="operator")
-        artifact = await stdout_of(admin, "head -c 30000000 /dev/zero")
-        busy = await admin.create("scripted", script(["count", 10**9, 0.001]), workspace="app")
-        own = {"Authorization": f"Bearer {member.key}"}
-        async with (
-            member.follow(idle := await member.create()) as stream,
-            open_socket(server.url, member.key) as socket,
-            await send_raw(server, f"GET {path_of(artifact)} HTTP/1.1", own) as download,
-        ):
-            await socket.subscribe(busy)
-            await socket.until(busy, "item.output_text.delta")
-            assert (await read_raw(download, b"\r\n\r\n")).startswith(b"HTTP/1.1 200")
-            ok(await admin.delete(f"/v1/admin/keys/{member.key_id}"))
-            assert await socket.until_closed() in (4401, 1006)  # 1006 if it was cut within a message
-            await stream.until_closed()
-            await eventually(lambda: not server.core.downloads.rechecker._watches)
-            assert len(await read_raw(download)) < artifact["byte_length"] / 2
-        assert refusal(await member.submit(idle, "hi")) == (401, "invalid_credential")
+        await check_revoked_key(server, server)
