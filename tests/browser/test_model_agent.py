@@ -51,7 +51,8 @@ def test_parent_and_child_link_to_each_other_and_a_retry_shows_while_it_waits(si
 
     tab.page.get_by_role("link", name="Parent Session").click()
     expect(tab.heading).to_have_text("The parent")
-    expect(tab.transcript.get_by_role("status")).to_contain_text("429")
+    expect(tab.transcript.get_by_role("status")).to_contain_text("answered 429")
+    expect(tab.transcript).not_to_contain_text("waiting for your answer")
     tab.button("Stop").click()
     expect(tab.transcript).to_contain_text("Stopped")
-    expect(tab.transcript).not_to_contain_text("429")
+    expect(tab.transcript).not_to_contain_text("answered 429")

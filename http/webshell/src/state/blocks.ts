@@ -59,8 +59,6 @@ const TOOL_STATUSES = new Map<string | undefined, Item["status"]>([
   ["cancelled", "cancelled"],
 ]);
 
-const QUIET_NOTICES = new Set<unknown>(["turn_resumed", "child_waiting"]);
-
 export class Blocks {
   readonly #byId = new Map<string, Block>();
   readonly #startedAt = new Map<string | null | undefined, number>(); // by Turn
@@ -166,7 +164,8 @@ function revisionOf(call: ToolCall): number {
 function noticeFor({ type, data }: Event): [NoticeBlock["tone"], string] | undefined {
   switch (type) {
     case "agent.notice":
-      return [QUIET_NOTICES.has(data.code) ? "quiet" : "warning", String(data.message)];
+      if (data.code === "child_waiting") return undefined; // its tool call says so, for as long as it is true
+      return [data.code === "turn_resumed" ? "quiet" : "warning", String(data.message)];
     case "queue.updated":
       if (data.change !== "refused") return undefined;
       return ["warning", "A queued prompt was dropped, since its sender may no longer send it."];
