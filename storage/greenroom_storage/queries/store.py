@@ -47,8 +47,7 @@ async def take_up(tx: Transaction, origin_query: str) -> Store:
     )
     await tx.fetch("UPDATE journal_heads SET lease_until = 0 WHERE NOT sealed AND owner_epoch IS NULL")
     await queue.pause_all(tx)
-    [(now,)] = await tx.fetch("SELECT {now}")
-    return await _save(tx, Store(store.lineage, new_id("store"), origin, now))
+    return await _save(tx, Store(store.lineage, new_id("store"), origin))
 
 
 async def _save(tx: Transaction, store: Store) -> Store:

@@ -17,7 +17,6 @@ class Store(Record, frozen=True):
     lineage: str  # its first id, which it keeps through every restore
     id: str
     origin: str  # where it last started: see `Dialect.origin`
-    restored_at: int = 0  # by the database's clock
 
 
 FORMAT = Table("greenroom_format", Format, "version")
