@@ -14,6 +14,7 @@ from tests.support.worker import INTERNAL, Worker
 from . import seeding
 from .deltas import now_us, plan
 from .load import Connection, Stopwatch, Viewer, timed
+from .targets import past_newest
 
 SEARCH = "/v1/agents/search?query="
 
@@ -48,13 +49,18 @@ async def large(bench):
         figures[f"start-up at {size:,}, ms"] = watch.ms
     readers = [await _reader(target) for target in targets]
     assert len((await readers[-1].json("GET", SEARCH + seeding.RARE_WORD))["data"]) == 20
+    pages = [
+        await past_newest(reader, f"{SESSIONS}/{session}/transcript")
+        for reader, session in zip(readers, sessions, strict=True)
+    ]
+    attempts = [partial(reader.request, "GET", page) for reader, page in zip(readers, pages, strict=True)]
+    figures |= await _compare(bench, "transcript page", sizes, attempts)
     for name, path in (
-        ("transcript page", SESSIONS + "/{}/transcript"),
         ("list", SESSIONS),
         ("selective search", SEARCH + seeding.RARE_WORD),
         ("search for a common word", SEARCH + seeding.COMMON_WORD),
     ):
-        attempts = [partial(r.request, "GET", path.format(s)) for r, s in zip(readers, sessions, strict=True)]
+        attempts = [partial(reader.request, "GET", path) for reader in readers]
         figures |= await _compare(bench, name, sizes, attempts)
     search, page = (
         figures[f"{name} at {sizes[-1]:,}, ms"] for name in ("selective search", "transcript page")

@@ -8,6 +8,7 @@ from statistics import median
 
 from .deltas import FILLERS, now_us, plan
 from .load import Stopwatch, Viewer, percentile
+from .targets import Greenroom, past_newest
 
 RATE = 50
 LAG_LIMIT_MS = 100
@@ -87,9 +88,13 @@ async def history(bench):
     request = await target.converse(50)
     answer = await (await target.connect()).request(*request)
     assert answer.count(FILLERS["answer"].encode()) == 50
+    requests = {"history": request, "list": target.listing}
+    if isinstance(target, Greenroom):
+        older = await past_newest(await target.connect(), request[1].partition("?")[0])
+        requests["history, not from memory"] = "GET", older
     return {
-        "history, requests a second": await request_rate(target, request, bench.seconds(1.5)),
-        "list, requests a second": await request_rate(target, target.listing, bench.seconds(1.5)),
+        f"{name}, requests a second": await request_rate(target, request, bench.seconds(1.5))
+        for name, request in requests.items()
     }
 
 

@@ -227,6 +227,12 @@ class Greenroom(Target):
         return f"{SESSIONS}/{session}/artifacts/{largest['id']}/content?revision={largest['revision']}"
 
 
+async def past_newest(connection, path):
+    """The path of the page before the newest message. Unlike the newest page, it is read every time."""
+    page = await connection.json("GET", f"{path}?limit=1")
+    return f"{path}?limit=100&cursor={page.get('next_cursor') or page['older_cursor']}"
+
+
 class GreenroomOnPostgres(Greenroom):
     name = "Greenroom on PostgreSQL"
 

@@ -26,6 +26,7 @@ from .usecases.admission import Admission
 from .usecases.artifacts import Artifacts
 from .usecases.gate import Gate
 from .usecases.listing import SessionList
+from .usecases.pages import Pages
 from .usecases.reads import Reads
 from .usecases.releases import Releases
 from .usecases.retirements import Retirements
@@ -55,7 +56,8 @@ class Core:
         self.gate = Gate(context)
         self.workspaces = Workspaces(context, self.rechecker)
         self.admission = Admission(context, self.registry, self.gate, self.workspaces)
-        self.reads = Reads(context, self.registry, self.gate)
+        self.reads = Reads(context, self.gate)
+        self.pages = Pages(context, self.registry, self.gate)
         self.streams = Streams(context, self.registry, self.gate, self.rechecker)
         self.session_list = SessionList(context, self.gate, self.workspaces)
         self.search = Search(context, self.registry, self.gate)

@@ -99,6 +99,9 @@ async def test_a_transcript_takes_the_same_statements_at_any_page_size(mock_cloc
         with ledger(monkeypatch) as statements:
             assert len((await server.api.read(f"{session}/transcript", limit=limit))["items"]) == limit
         assert len(statements) == 4  # the Session with its head, Items, control events, text
+        with ledger(monkeypatch) as statements:
+            assert len((await server.api.read(f"{session}/transcript", limit=limit))["items"]) == limit
+        assert len(statements) == 1  # nothing has changed
 
 
 async def reads_of(server, member, session, monkeypatch):

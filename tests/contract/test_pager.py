@@ -6,7 +6,7 @@ import json
 import pytest
 
 from greenroom_actors.sessions.materializer import Materializer
-from greenroom_actors.usecases import reads
+from greenroom_actors.usecases import pages
 from tests.support.agents import script
 from tests.support.api import SESSIONS, SHELL, eventually, ok, refusal, text_of
 from tests.support.ledger import ledger, writes
@@ -24,6 +24,7 @@ from .support import (
     rename,
     sequences,
     settled,
+    transition,
 )
 
 pytestmark = pytest.mark.slow_on_postgres
@@ -226,7 +227,7 @@ async def test_an_export_ends_while_writes_go_on(api):
 
 
 async def test_lag_makes_only_a_forward_first_page_pending(api, monkeypatch):
-    monkeypatch.setattr(reads, "CATCH_UP_WAIT", 0)
+    monkeypatch.setattr(pages, "CATCH_UP_WAIT", 0)
     session = await conversation(api, 2)
     cursor = (await api.read(f"{session}/export", limit=1))["next_cursor"]
     released = hold(monkeypatch, Materializer, "_fold_slice")
@@ -372,3 +373,41 @@ async def test_each_page_is_authorized_afresh(server):
     cursor = (await reader.read(f"{session}/export", limit=1))["next_cursor"]
     await execute(server, "DELETE FROM grants")
     assert refusal(await ask(reader, "export", session, cursor=cursor)) == (404, "session_not_found")
+
+
+async def test_a_newest_page_that_others_have_read_is_authorized_afresh(server):
+    session = await conversation(server.api, 1, workspace="app")
+    reader, stranger = await server.actor("reader", role="reader"), await server.actor("stranger")
+
+    async def statuses(api):
+        return {(await ask(api, route, session)).status_code for route in BACKWARD}
+
+    assert (await statuses(reader), await statuses(stranger)) == ({200}, {404})
+    await execute(server, "DELETE FROM grants")
+    assert (await statuses(reader), await statuses(server.api)) == ({404}, {200})
+    ok(await transition(server.api, session, "delete"))
+    assert await statuses(server.api) == {404}
+
+
+async def test_the_newest_page_follows_each_change_of_the_projection(serve):
+    puppet = Puppet()
+    async with serve(agents={"puppet": puppet.agent}) as server:
+        api, session = server.api, await server.api.create("puppet")
+
+        async def all_show(text):
+            await covered(api, session, 0)
+            found = [ok(await ask(api, route, session)) for route in BACKWARD]
+            return {said(page.get("data", page.get("items"))[-1]) for page in found} == {text}
+
+        async with puppet.turn(api, session) as turn:
+            for piece, text in ("grow", "grow"), ("ing", "growing"):
+                await turn.say(piece)
+                await eventually(lambda text=text: all_show(text))
+        await settled(api, session)
+        before = cursor_of(await api.read(f"{session}/transcript", limit=1))
+        await rebuild(api, session)
+        await settled(api, session)
+        # The coverage is the same again, but the cursor on the page from before no longer holds.
+        after = cursor_of(await api.read(f"{session}/transcript", limit=1))
+        answers = [await ask(api, "transcript", session, cursor=cursor) for cursor in (before, after)]
+        assert [answer.status_code for answer in answers] == [409, 200]

@@ -41,6 +41,10 @@ class PageRequest(msgspec.Struct, frozen=True):
     milestones: bool = False
     settled: bool = False  # only ended Turns matter, and no retraction changes those
 
+    @property
+    def newest(self) -> bool:
+        return not self.forward and not self.cursor and self.through == MAX_INTEGER
+
 
 class WholeItem(msgspec.Struct, frozen=True):
     item: Item

@@ -3,30 +3,25 @@
 from typing import Literal
 
 import msgspec
-import trio
 
 from greenroom_storage.drivers import Transaction
 from greenroom_storage.errors import Invalid, NotFound
-from greenroom_storage.queries import events, queue, resources, sessions, turns
+from greenroom_storage.queries import events, queue, resources, turns
 from greenroom_storage.records.events import Entry
 from greenroom_storage.records.sessions import Action, Operation, QueuedInput, Turn
 from greenroom_storage.values import MAX_INTEGER
 
 from ..access.principal import Principal
 from ..paging import Counter, Page, check_limit, cut_page, decode_cursor
-from ..projection.pager import MAX_LIMIT, ItemPage, PageRequest, read_page
 from ..sessions.actor import turn_not_found
 from ..sessions.approvals import action_not_found
 from ..sessions.context import Context
 from ..sessions.feed import cursor_expired
 from ..sessions.lifecycle import session_not_found
 from ..sessions.queue import MAX_LENGTH
-from ..sessions.registry import Registry
-from ..supervision.courtesy import give_way
 from .gate import Gate, SessionView
 
 MAX_EVENTS = 1000
-CATCH_UP_WAIT = 2.0
 
 OperationStatus = Literal["running", "completed", "failed"]
 
@@ -47,28 +42,9 @@ def check_event_cursor(view: SessionView, after: int) -> None:
 
 
 class Reads:
-    def __init__(self, context: Context, registry: Registry, gate: Gate) -> None:
+    def __init__(self, context: Context, gate: Gate) -> None:
         self._database = context.database
-        self._registry = registry
         self._gate = gate
-
-    async def items(self, principal: Principal, request: PageRequest) -> ItemPage:
-        check_limit(request.limit, MAX_LIMIT)
-        if request.forward and not (request.cursor or "").strip():
-            # An export must hold all that happened before it was asked for.
-            head = (await self._gate.open(principal, request.session_id)).head
-            request = msgspec.structs.replace(request, covering=head.last_sequence)
-            if head.covered_sequence < head.last_sequence:
-                with trio.move_on_after(CATCH_UP_WAIT):
-                    await self._registry.wait_covered(request.session_id, head.last_sequence)
-        elif request.forward:  # further into an export
-            await give_way()
-
-        async def read(tx: Transaction) -> ItemPage:
-            view = self._gate.admit(principal, await sessions.get(tx, principal.actor, request.session_id))
-            return await read_page(tx, request, view.head)
-
-        return await self._database.snapshot(read)
 
     async def events(
         self, principal: Principal, session_id: str, after: int, limit: int, *, below_floor: bool
