@@ -7,6 +7,7 @@ import trio
 
 from greenroom import Turn
 from greenroom.builtin import endpoint, loop
+from greenroom.builtin.conversation import WITHHELD
 from greenroom.builtin.setup import model_agent
 from greenroom.catalog import Offering
 from greenroom.settings import load_settings
@@ -137,6 +138,43 @@ async def test_a_refusal_names_its_cause_and_no_secret(
         assert model.keys == [f"Bearer {KEY}"] * requests
         assert text_of(await server.api.turn(session, "next")) == "ok"
     assert KEY[:12] not in json.dumps(events) + caplog.text
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "<400> InternalError.Algo.DataInspectionFailed: Input text data may contain inappropriate content.",
+        "The response was filtered due to the prompt triggering Microsoft's content management policy.",
+    ],
+    ids=["DashScope", "Azure"],
+)
+async def test_a_session_goes_on_after_a_content_filter_refuses_a_prompt_or_a_result(
+    serve_model, model, words
+):
+    def respond(request):
+        if "forbidden" in str(request):
+            return refuse(400, words)
+        return (
+            [shell("printf 'for%s' bidden")] if request["messages"][-1]["content"] == "run" else [say("ok")]
+        )
+
+    model.respond = respond
+    async with serve_model(approval="yolo") as server:
+        session = await server.api.create("local")
+        endings = [(await server.api.turn(session, text))[-1] for text in ("hi", "forbidden", "run", "next")]
+    assert [ending["data"].get("code") for ending in endings] == [None, *["model_request_refused"] * 2, None]
+    assert "This prompt will not be sent" in endings[1]["data"]["message"]
+    assert prompts(model.requests[-1]) == ["hi", WITHHELD, "run", "next"]
+    assert results(model.requests[-1]) == [WITHHELD]
+
+
+async def test_a_prompt_stays_when_a_content_filter_stops_only_its_answer(serve_model, model):
+    model.replies += [[say("Well"), event({"error": {"type": "data_inspection_failed"}})]]
+    async with serve_model() as server:
+        events = await server.api.turn(session := await server.api.create("local"), "go")
+        assert events[-1]["data"]["code"] == "model_request_refused"
+        await server.api.turn(session, "next")
+    assert prompts(model.requests[-1]) == ["go", "next"]
 
 
 async def test_a_model_that_refuses_parallel_calls_is_asked_without(serve_model, model):

@@ -14,6 +14,7 @@ from greenroom_storage.values import clean_json
 NO_RESULT = "The turn was stopped before this call had a result. It may have taken effect, or not."
 NO_ANSWER = "[This turn was stopped before it was answered.]"
 NO_PROMPT = "[The start of this conversation is left out.]"
+WITHHELD = "[Left out: the endpoint's content filter refused it.]"
 OVERHEAD = 64  # of a message, in bytes
 MIN_RESULT = 500
 PROMPT_SHARE = 4  # when room is short, an earlier prompt gets a quarter of it
@@ -50,7 +51,11 @@ class Result(msgspec.Struct, frozen=True, tag="result"):
     text: str
 
 
-Entry = Prompt | Answer | Result
+class Refusal(msgspec.Struct, frozen=True, tag="refusal"):
+    """The prompt or the results before it are never sent again, or each later request would be refused."""
+
+
+Entry = Prompt | Answer | Result | Refusal
 
 
 class Round:
@@ -104,8 +109,14 @@ class Conversation:
             self._exchanges.append(_Exchange(entry.text))
         elif isinstance(entry, Answer):
             self._exchanges[-1].rounds.append(Round(entry))
+        elif isinstance(entry, Result):
+            if round := self.last_round:
+                round.set_result(entry.index, entry.text)
         elif round := self.last_round:
-            round.set_result(entry.index, entry.text)
+            for index in round.results:
+                round.set_result(index, WITHHELD)
+        else:
+            self._exchanges[-1].set_prompt(WITHHELD)
 
     def fit(self, budget: int) -> None:
         """Drop the oldest rounds, each with its results. This Turn's prompt and last round always stay."""

@@ -35,6 +35,8 @@ _OVERFLOW = re.compile(
 _OVER_RATE = re.compile("request too large", re.IGNORECASE)
 _NO_MODEL = re.compile(r"model_not_found|model.{0,200}(not found|not exist)", re.IGNORECASE)
 _REFUSALS = ("invalid_request_error", "data_inspection_failed")  # the second is DashScope's content filter
+# DashScope's words, and Azure's.
+_FILTERED = re.compile("data_?inspection_?failed|content management policy", re.IGNORECASE)
 
 
 class Transient(Exception):
@@ -47,6 +49,10 @@ class Transient(Exception):
 
 class Overflow(Exception):
     """The request does not fit the model's context."""
+
+
+class Filtered(Exception):
+    """The endpoint's content filter stopped the request, or its answer."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +121,8 @@ class Endpoint:
             )
         if status == 403:
             return GreenroomError("model_key_refused", f"The model endpoint {answered} {self._key_advice()}")
+        if status == 400 and _FILTERED.search(body):
+            return Filtered(f"The model endpoint {answered}")
         if status == 413 or (_OVER_RATE if status == 429 else _OVERFLOW).search(body):
             return Overflow(f"The model endpoint {answered}")
         if status in (408, 429) or status >= 500:

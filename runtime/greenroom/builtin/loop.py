@@ -16,8 +16,8 @@ import trio
 
 from greenroom import GreenroomError, Turn
 
-from .conversation import Answer, Conversation, Entry, Prompt, Result, Round, recall, retell, size_of
-from .endpoint import Endpoint, Overflow, Transient
+from .conversation import Answer, Conversation, Entry, Prompt, Refusal, Result, Round, recall, retell, size_of
+from .endpoint import Endpoint, Filtered, Overflow, Transient
 from .replies import Reply
 from .tools import Delegate, Tool, Use, Writing, carry_out, declare
 
@@ -119,6 +119,8 @@ class _Loop:
             except Transient as error:
                 await self._turn.retract()
                 await self._back_off(error, attempt := attempt + 1)
+            except Filtered as error:
+                raise await self._refusal(error, reply) from None
             except GreenroomError as error:
                 if PARALLEL not in error.message or not self._request.pop(PARALLEL, None):
                     raise
@@ -139,6 +141,13 @@ class _Loop:
         if self._conversation.size >= size:
             message = f"Even without its history, this Turn does not fit the model's context. {error}"
             raise GreenroomError("model_context_exceeded", message) from None
+
+    async def _refusal(self, error: Filtered, reply: Reply) -> GreenroomError:
+        if reply.size:  # the request got through, so the answer was at fault
+            return GreenroomError("model_request_refused", str(error))
+        what = "The latest tool output" if self._conversation.last_round else "This prompt"
+        await self._remember(Refusal())
+        return GreenroomError("model_request_refused", f"{error} {what} will not be sent to it again.")
 
     async def _back_off(self, error: Transient, attempt: int) -> None:
         if attempt > MAX_ATTEMPTS:
