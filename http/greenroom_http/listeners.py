@@ -2,18 +2,17 @@
 
 import errno
 import ipaddress
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import trio
 
 from greenroom_storage.errors import SetupError
 
 from .origins import authority
+from .tls import Certificate, TlsListener
 
 BACKLOG = 4096  # room for every client to reconnect at once
 
@@ -27,7 +26,7 @@ class Listeners:
 
 
 @asynccontextmanager
-async def listening(host: str, port: int, tls: ssl.SSLContext | None = None) -> AsyncIterator[Listeners]:
+async def listening(host: str, port: int, tls: Certificate | None = None) -> AsyncIterator[Listeners]:
     """With `tls` there is a plain loopback port too, since a certificate seldom names 127.0.0.1."""
     with ExitStack() as stack:
         sockets = await _open(stack, host, port)
@@ -37,26 +36,8 @@ async def listening(host: str, port: int, tls: ssl.SSLContext | None = None) -> 
             yield Listeners([*sockets], url, url, exposed)
         else:
             (local,) = await _open(stack, "127.0.0.1", 0)
-            secured = [trio.SSLListener(socket, tls, https_compatible=True) for socket in sockets]
+            secured = [TlsListener(socket, tls) for socket in sockets]
             yield Listeners([*secured, local], _url("https", sockets[0]), _url("http", local), exposed)
-
-
-def tls_context(certificate: Path, private_key: Path) -> ssl.SSLContext:
-    def refuse_passphrase() -> NoReturn:  # OpenSSL would ask on the terminal
-        raise OSError("the key has a passphrase")
-
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.options |= ssl.OP_NO_RENEGOTIATION
-    context.set_alpn_protocols(["http/1.1"])
-    try:
-        context.load_cert_chain(certificate, private_key, refuse_passphrase)
-    except OSError as error:
-        raise SetupError(
-            "invalid_config",
-            f"Cannot use tls.certificate {certificate} with the key in {private_key}: "
-            f"{error.strerror or error}. They must be readable PEM files that belong together.",
-        ) from None
-    return context
 
 
 async def _open(stack: ExitStack, host: str, port: int) -> list[trio.SocketListener]:

@@ -12,9 +12,10 @@ from greenroom_actors.core import Core
 from greenroom_actors.options import Options, Quotas
 from greenroom_actors.supervision.supervisor import open_supervisor
 from greenroom_http.app import App
-from greenroom_http.listeners import listening, tls_context
+from greenroom_http.listeners import listening
 from greenroom_http.options import HttpOptions
 from greenroom_http.server import HttpServer
+from greenroom_http.tls import Certificate
 from greenroom_storage.blobs.claim import claim
 from greenroom_storage.bridge import open_asyncio_loop
 from greenroom_storage.database import open_database, sqlite_path
@@ -48,7 +49,7 @@ async def open_node(
         catalog = offering.catalog()
         make_data_dir(settings.data_dir)
         database = await stack.enter_async_context(open_database(settings.database_url))
-        tls = tls_context(settings.tls.certificate, settings.tls.key_file) if settings.tls else None
+        tls = Certificate(settings.tls.certificate, settings.tls.key_file) if settings.tls else None
         listeners = await stack.enter_async_context(listening(settings.host, settings.port, tls))
         url = listeners.local_url
 
@@ -73,6 +74,8 @@ async def open_node(
             notifier = Notifier(settings.notify_url, app.base_url)
             core.context.listeners.add(notifier.listen)
             supervisor.start("notifier", notifier.run)
+        if tls:
+            supervisor.start("certificate", tls.follow_renewals)
         offering.start(supervisor, core)
         await core.start(supervisor)
         supervisor.start("http", server.run, stop=stop_serving)

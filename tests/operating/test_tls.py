@@ -7,9 +7,10 @@ import pytest
 import trio
 
 from greenroom import AsyncClient
+from greenroom_http.tls import CHECK_INTERVAL
 from greenroom_storage.errors import SetupError
 from tests.cli.support import run
-from tests.contract.support import PIECE, flood, one_database, read_raw
+from tests.contract.support import PIECE, advance, flood, one_database, read_raw
 from tests.support.api import SESSIONS, eventually, ok, refusal, text_of
 
 from .support import Process, self_signed
@@ -99,6 +100,35 @@ async def test_commands_work_beside_the_server_without_trust_and_from_afar_with_
                 partial(run, "chat", "--agent", "echo", "hi", cwd=tmp_path, env=env)
             )
             assert (ran.returncode, ran.stdout.strip()) == (0, "You said: hi"), ran.stderr
+
+
+async def test_a_renewed_certificate_is_taken_up_once_it_is_whole(mock_clock, serve, tmp_path, caplog):
+    (tmp_path / "new").mkdir()
+    tls, renewed = self_signed(tmp_path), self_signed(tmp_path / "new")
+    old, new = (ssl.create_default_context(cafile=files["certificate"]) for files in (tls, renewed))
+    async with serve(tls=tls) as server:
+
+        async def connect(trusting):
+            port = httpx.URL(https(server)).port
+            stream = await trio.open_ssl_over_tcp_stream(
+                "localhost", port, ssl_context=trusting, https_compatible=True
+            )
+            await stream.do_handshake()
+            return stream
+
+        async def renew(name, logged):
+            renewed[name].replace(tls[name])
+            await advance(server, mock_clock, CHECK_INTERVAL)
+            await eventually(lambda: logged in caplog.text)
+
+        caplog.set_level("INFO", "greenroom")
+        await renew("certificate", "belong together")
+        async with await connect(old) as earlier:
+            await renew("private_key", "certificate renewed")
+            async with await connect(new) as later:
+                for stream in earlier, later:
+                    await stream.send_all(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+                    assert b"HTTP/1.1" in await read_raw(stream, b"}")
 
 
 async def test_files_that_cannot_be_used_are_named(serve, tmp_path):
