@@ -1,6 +1,7 @@
 """Search as its callers see it."""
 
 import json
+import unicodedata
 
 from tests.support.agents import script
 from tests.support.api import SESSIONS, SHELL, ok, refusal
@@ -35,6 +36,14 @@ async def test_a_turn_is_found_as_soon_as_it_has_ended(server, api):
     async with open_socket(api.url, api.key) as socket:
         assert await socket.call("search/query", query="迁移") == over_http
     assert [hit["role"] for hit in over_http["data"]] == ["assistant", "user"]
+
+
+async def test_hangul_is_found_whether_or_not_its_letters_are_composed(api):
+    spellings = [unicodedata.normalize(form, "한국어") for form in ("NFC", "NFD")]
+    for spelling in spellings:
+        await api.turn(await api.create(), f"{spelling}.txt")
+        assert await hits(api, "txt")
+    assert [len(await hits(api, spelling)) for spelling in spellings] == [4, 4]
 
 
 async def test_pages_hold_each_message_once_and_newest_first(server, api):

@@ -51,6 +51,8 @@ def shown(query, text):
         ("CAFÉ", "café", ["café"]),
         ("strasse", "Die Straße hier", ["Straße"]),
         ("istanbul", "İstanbul", ["İstanbul"]),
+        ("da nang lodz soren", "Đà Nẵng, Łódź, Søren", ["Đà", "Nẵng", "Łódź", "Søren"]),
+        ("XMLHttpRequest", "readXMLHttpRequest()", ["XMLHttpRequest"]),
         ("abc", "😀 ＡＢＣ", ["ＡＢＣ"]),
     ],
 )

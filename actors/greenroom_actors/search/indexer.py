@@ -25,7 +25,7 @@ from ..diagnostics import logger
 from ..projection.bodies import INLINE_LIMIT, decode_parts
 from . import passages
 from .terms import scope_term, word_terms
-from .words import tokens
+from .words import composed, tokens
 
 # Two lanes, so that a huge message holds up no ordinary one.
 SMALL, LARGE = (0, INLINE_LIMIT), (INLINE_LIMIT + 1, MAX_INTEGER)
@@ -162,6 +162,7 @@ class _Batch:
         return present
 
     async def _draft(self, job: Job, item: Item, number: int, text: str) -> None:
+        text = composed(text)
         terms = {scope_term(job.tenant, scope) for scope in (job.audience, item.session_id)}
         for some in tokens(text):
             terms.update(word_terms(job.tenant, some))

@@ -10,7 +10,7 @@ import msgspec
 from greenroom_storage.queries.search import Condition
 
 from .terms import word_terms
-from .words import EDGE, SPACED_WORD, UNSPACED_RUN, folded_parts, pairs, plain, shape_of
+from .words import EDGE, SPACED_WORD, UNSPACED_RUN, composed, folded_parts, pairs, plain, shape_of
 
 SNIPPET = 200
 LEAD = 40  # characters shown before the first match
@@ -32,7 +32,7 @@ class _Word(msgspec.Struct, frozen=True):
 
 class Query:
     def __init__(self, text: str) -> None:
-        text = plain(text)
+        text = plain(composed(text))
         self._words = [
             _Word([pairs(run) or [run]], re.compile(f"{re.escape(run)}(?![\u3099\u309a])"), False)
             for run in dict.fromkeys(UNSPACED_RUN.findall(text))

@@ -24,6 +24,7 @@ UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
 
 # Accents, Hebrew and Arabic vowel points, and marks that only steer rendering.
 _IGNORED = re.compile("[\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\xad\u200c\u200d\ufe00-\ufe0f]")
+_STROKED = str.maketrans("đĐħĦłŁøØŧŦ\u0131", "dDhHlLoOtTi")  # Unicode does not take these apart
 # Where a word or a part of one starts or ends. `IDs` and `URLs` are one part.
 EDGE = re.compile(r"^|$|(?<= )|(?= )|(?<=[as0])(?=A)|(?<=A)(?=Aa|As[as])")
 
@@ -43,7 +44,7 @@ class _Table(dict[int, str]):
 
 def _plain(character: str) -> str:
     if not "\uac00" <= character <= "\ud7a3":  # Hangul would fall into its letters
-        character = _IGNORED.sub("", unicodedata.normalize("NFKD", character))
+        character = _IGNORED.sub("", unicodedata.normalize("NFKD", character)).translate(_STROKED)
     return "".join(map(_kept, character))
 
 
@@ -61,6 +62,11 @@ def _shape(character: str) -> str:
 
 
 _PLAIN, _SHAPES = _Table(_plain), _Table(_shape)
+
+
+def composed(text: str) -> str:
+    """For messages and queries, first of all: macOS spells file names in Hangul's separate letters."""
+    return unicodedata.normalize("NFC", text)
 
 
 def plain(text: str) -> str:
