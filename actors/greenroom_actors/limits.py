@@ -31,9 +31,9 @@ class Tally:
     def total(self) -> int:
         return sum(self._held.values())
 
-    def check(self, holder: str = "", amount: int = 1) -> None:
-        """Whoever has nothing yet is let in, so that nothing is refused for ever."""
-        if (held := self._held.get(holder)) and held + amount > self._limit:
+    def check(self, holder: str = "", amount: int = 1, begun: int = 0) -> None:
+        """Whoever has nothing but what is `begun` of this is let in, so that nothing is refused for ever."""
+        if (held := self._held.get(holder, 0)) > begun and held + amount > self._limit:
             raise self._refusal()
 
     def add(self, holder: str = "", amount: int = 1) -> None:

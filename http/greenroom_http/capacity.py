@@ -41,8 +41,9 @@ class Buffers:
     def grow(self, before: int, after: int) -> None:
         """Make room for something that grows from one size to another, or refuse."""
         if (amount := _counted(after) - _counted(before)) and not self._closed:
-            self._capacity.buffered_by_actor.check(self._actor, amount)
-            self._capacity.buffered.take("", amount)
+            self._capacity.buffered_by_actor.check(self._actor, amount, _counted(before))
+            self._capacity.buffered.check("", amount, _counted(before))
+            self._capacity.buffered.add("", amount)
             self._capacity.buffered_by_actor.add(self._actor, amount)
             self._held += amount
 

@@ -164,6 +164,17 @@ async def test_child_sessions_count_and_a_parent_never_waits_for_room(serve):
 
 
 @one_database
+async def test_a_lone_body_is_not_refused_for_coming_in_pieces(serve):
+    async def pieces():
+        yield b"{}"
+        for _ in range(20):
+            yield b" " * 100_000
+
+    async with serve(limits={"buffered_bytes": "1 MiB"}) as server:
+        ok(await server.api.post(QUERY, content=pieces(), headers=JSON))
+
+
+@one_database
 async def test_one_actors_large_bodies_leave_room_for_others_and_for_small_ones(serve):
     async with serve(limits={"buffered_bytes": "4 MiB"}) as server, AsyncExitStack() as stack:
         api, capacity, large = server.api, server.node.app.capacity, b"{}".ljust(MIB)
