@@ -4,6 +4,7 @@ import pytest
 import trio
 
 from greenroom_actors import upkeep
+from tests.contract.support import idle
 from tests.outputs.conftest import sql
 from tests.support.agents import script
 from tests.support.api import SESSIONS, ok, refusal
@@ -41,7 +42,7 @@ async def holder(api):
     return holding["session_id"], holding["frozen"]
 
 
-async def test_one_session_holds_it_until_it_is_released(api):
+async def test_one_session_holds_it_until_it_is_released(api, caplog):
     answers = []
 
     async def race():
@@ -52,6 +53,7 @@ async def test_one_session_holds_it_until_it_is_released(api):
             nursery.start_soon(race)
     (first,) = [answer.json()["id"] for answer in answers if answer.is_success]
     assert [refusal(answer) for answer in answers if answer.is_error] == [OCCUPIED] * 5
+    assert "crashed" not in caplog.text
     assert [session["id"] for session in await api.pages(SESSIONS)] == [first]
     await api.turn(first, script(["run", "echo hi"]))
 
@@ -160,6 +162,11 @@ async def test_children_share_the_hold_and_are_closed_and_audited_with_it(server
     events = await api.turn(parent, script(["spawn", script(["run", "echo child"])]))
     assert events[-1]["type"] == "turn.completed"
     ((child,),) = await sql(server, "SELECT id FROM sessions WHERE parent_id = $1", parent)
+    turn = ok(await api.submit(child, script("hang")))["turn_id"]
+    assert refusal(refused := await release(api)) == (409, "turn_active") and child in refused.text
+    assert await holder(api) == (parent, False)
+    ok(await api.cancel(child, turn))
+    await idle(api, child)
     (blob,) = files_under(tmp_path / "data/blobs" / child)
     aside = blob.rename(tmp_path / "aside")
     assert child in (await release(api)).json()["error"]["message"]

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ..sessions.materializer import Coverage
     from ..sessions.state import SessionState
 
+OCCUPIED = "workspace_occupied"
+
 
 async def move_in(state: "SessionState") -> None:
     """Before a Session is created or takes input. Refuses if its Workspace is another Session's."""
@@ -53,7 +55,7 @@ async def _occupy(tx: Transaction, workspace_id: str, session: Session) -> None:
 
 def _occupied(workspace_id: str) -> Conflict:
     return Conflict(
-        "workspace_occupied",
+        OCCUPIED,
         f"The Workspace {workspace_id!r} is exclusive, and another Session holds it. "
         f"When that one is done, run `greenroom release {workspace_id}`.",
     )

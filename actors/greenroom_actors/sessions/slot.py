@@ -18,6 +18,7 @@ from greenroom_storage.queries import heads
 from greenroom_storage.records.sessions import Session
 
 from ..diagnostics import logger
+from ..retention.occupancy import OCCUPIED
 from ..supervision.mailbox import Letter, Mailbox
 from ..supervision.signals import Signal
 from ..supervision.supervisor import GaveUp, disk_is_full, supervise
@@ -34,7 +35,7 @@ MAILBOX_SIZE = 64
 QUARANTINE = 30.0
 OUTAGE_PAUSE = 0.25
 
-_NO_CRASH = ("storage_unavailable", FENCED, heads.MOVED)
+_NO_CRASH = ("storage_unavailable", FENCED, heads.MOVED, OCCUPIED)
 
 
 @dataclass
@@ -87,7 +88,7 @@ class Slot:
         self.mailbox.refuse_all(error)
 
     async def _hold(self) -> None:
-        """Run the actor while the Session is ours. An outage, a full disk or a new owner is no crash."""
+        """Run the actor while the Session is ours. An outage, a full disk or a lost race is no crash."""
         host = self._host
         while host.leased or not host.stopping:
             if not host.leased:

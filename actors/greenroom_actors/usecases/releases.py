@@ -57,10 +57,9 @@ class Releases:
             return holding
         if expected not in (None, holder):
             raise Conflict("holder_changed", f"The Workspace is held by the Session {holder} now.")
-        await self._freeze(holder)
-        await self._each_child(workspace_id, holder, self._freeze)
-        await self._audit(holder)
-        await self._each_child(workspace_id, holder, self._audit)
+        for step in self._close, self._freeze, self._audit:
+            await step(holder)
+            await self._each_child(workspace_id, holder, step)
         await self._thaw_all(workspace_id, holder, commands.Thaw(vacate=True))
         return Holding(workspace_id, holding.exclusive)
 
@@ -71,15 +70,17 @@ class Releases:
             await self._thaw_all(workspace_id, holding.session_id, commands.Thaw(vacate=False))
         return msgspec.structs.replace(holding, frozen=False)
 
-    async def _freeze(self, session_id: str) -> None:
-        ask = self._context.post.ask
+    async def _close(self, session_id: str) -> None:
         if (session := (await self._summary(session_id)).session).status == "active":
             try:
-                await ask(session_id, transition(session, "close"))
-            except GreenroomError:
+                await self._context.post.ask(session_id, transition(session, "close"))
+            except GreenroomError as error:
                 if (await self._summary(session_id)).session.status == "active":
-                    raise
-        await ask(session_id, commands.Freeze())
+                    raise type(error)(error.code, f"In the Session {session_id}: {error.message}") from None
+
+    async def _freeze(self, session_id: str) -> None:
+        await self._close(session_id)  # a child may have moved in since the others were closed
+        await self._context.post.ask(session_id, commands.Freeze())
 
     async def _audit(self, session_id: str) -> None:
         if blockers := (await self._inventory.check(session_id, settled=True)).blockers:
