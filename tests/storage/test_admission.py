@@ -133,6 +133,22 @@ async def test_a_start_is_refused(database_url, change, code, words):
     assert error.code == code and words in error.message
 
 
+async def test_mistakes_in_setting_up_postgres_are_named(cluster):
+    cluster.execute("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
+    cluster.execute("CREATE ROLE plain LOGIN")
+    with cluster.new_database() as url:
+        cluster.execute(f"GRANT USAGE ON SCHEMA {url.rpartition('=')[2]} TO plain")
+        for wrong, words in [
+            (cluster.url("latin"), "encoding is LATIN1"),
+            (f"{url}_absent", "names no schema"),
+            (url.replace("greenroom@", "plain@"), "permission denied for schema"),
+            (url.replace("greenroom@", "greenroom:hunter2/x@"), "Percent-encode"),
+        ]:
+            error = await refusal(wrong)
+            assert error.code == "database_unusable" and words in error.message
+            assert "hunter2" not in error.message
+
+
 async def test_another_programs_file_is_left_byte_for_byte(tmp_path):
     file = tmp_path / "theirs.db"
     with closing(sqlite3.connect(file)) as connection:

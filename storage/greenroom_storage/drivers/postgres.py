@@ -20,6 +20,8 @@ ASIDE_TIMEOUT = 5  # also how long a connection that died without a word goes un
 CLOSE_TIMEOUT = 5
 
 _NOW = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)"
+_ABOUT = "SELECT ARRAY[current_setting('server_encoding'), CAST(current_schema() AS TEXT)]"
+_ENCODINGS = ("UTF8", "SQL_ASCII")  # the second keeps bytes as they come
 _BEGIN = {
     "write": "BEGIN ISOLATION LEVEL READ COMMITTED",
     "snapshot": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
@@ -88,11 +90,17 @@ class PostgresDriver:
         try:
             self._pool = await self._open_pool(POOL_SIZE, STATEMENT_TIMEOUT)
             self._aside = await self._open_pool(1, ASIDE_TIMEOUT)
-            await self._pool.execute("SELECT 1")
-        except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
-            raise SetupError(
-                "database_unusable", f"Cannot connect to PostgreSQL: {error}. Check the database URL."
-            ) from error
+            encoding, schema = await self._pool.fetchval(_ABOUT)
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+            raise _unusable(f"Cannot connect to PostgreSQL: {error}. Check the database URL.") from error
+        except ValueError:  # its text may quote the password
+            raise _unusable(
+                "The database URL is malformed. Percent-encode / # ? and @ in a password."
+            ) from None
+        if encoding not in _ENCODINGS:
+            raise _unusable(f"The database's encoding is {encoding}. Make one with `createdb -E UTF8`.")
+        if schema is None:
+            raise _unusable("The search_path names no schema that this role may use. Create or grant one.")
 
     async def _open_pool(self, size: int, timeout: float) -> "asyncpg.Pool[asyncpg.Record]":
         pool = await asyncpg.create_pool(
@@ -206,6 +214,10 @@ class PostgresDriver:
             self._listener = None
 
 
+def _unusable(message: str) -> SetupError:
+    return SetupError("database_unusable", message)
+
+
 @contextmanager
 def _named_errors() -> Iterator[None]:
     try:
@@ -214,5 +226,7 @@ def _named_errors() -> Iterator[None]:
         raise constraint_violated(error) from error
     except asyncpg.DiskFullError as error:
         raise disk_full() from error
+    except asyncpg.InsufficientPrivilegeError as error:
+        raise _unusable(f"PostgreSQL refuses: {error}. Make the role the owner of its schema.") from error
     except _TRANSIENT as error:
         raise unavailable(error) from error
