@@ -67,6 +67,8 @@ def test_arguments_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
         ("[events]\nheartbeat_interval = '5 s'", "events.heartbeat_interval: give seconds"),
         ("[events]\nheartbeat_interval = 'P?'", "events.heartbeat_interval: give seconds"),
         ("allowed_origins = ['*']", "allowed_origins.0: give one exact URL"),
+        ("[retention]\ndeletion_grace = false", "retention.deletion_grace: give seconds"),
+        ("public_url = 'https://example.com:80a'", "public_url: the URL's port must be a number"),
         ("port = ", "is not valid TOML"),
         ("port = 1".encode("utf-16"), "Save it as UTF-8"),
     ],
@@ -75,6 +77,14 @@ def test_a_bad_file_is_named_with_its_key(tmp_path, text, complaint):
     with pytest.raises(SetupError, match=re.escape(complaint)) as raised:
         load(tmp_path, text)
     assert str(tmp_path / "greenroom.toml") in raised.value.message
+
+
+@pytest.mark.parametrize(
+    "key", ["data_dir = '", "blobs = '", "database = 'sqlite:///", "workspaces.a.path = '"]
+)
+def test_a_home_that_does_not_exist_is_named(tmp_path, key):
+    with pytest.raises(SetupError, match="~src/app starts with the home of no known user"):
+        load(tmp_path, f"{key}~src/app'")
 
 
 def test_a_bad_variable_is_blamed_and_a_secret_is_not_repeated(monkeypatch):

@@ -64,7 +64,7 @@ async def back_up(settings: Settings, folder: Path, on_progress: OnProgress = la
             )
         except BaseException:
             for entry in sorted(folder.iterdir(), key=lambda entry: entry.name == DATABASE):
-                remove_tree(entry) if entry.is_dir() else entry.unlink()
+                remove_tree(entry)
             raise
 
 
@@ -79,6 +79,12 @@ def _source(settings: Settings, folder: Path) -> Path:
     for own in settings.data_dir, settings.blob_location:
         if isinstance(own, Path) and folder.is_relative_to(own.resolve()):
             raise Invalid("invalid_backup_folder", f"A backup cannot be inside {own}, which it copies.")
+    for reachable in local.read_reach(settings.data_dir):
+        if folder.is_relative_to(reachable):
+            raise Invalid(
+                "invalid_backup_folder",
+                f"A backup cannot be inside {reachable}, where agents could read it. Choose another.",
+            )
     return source
 
 
@@ -219,6 +225,7 @@ def _finish(data_dir: Path, blobs: Blobs, folder: Path) -> None:
     claim.copy_marks(blobs, Blobs(folder / "blobs"))
     if key := local.read_key(data_dir):
         local.write_key(folder, key)
+    local.mark_backup(folder)
     _sync(folder)
     (folder / DRAFT).replace(folder / DATABASE)
     _sync(folder)

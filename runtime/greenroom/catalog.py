@@ -21,6 +21,7 @@ from greenroom_actors.core import Core
 from greenroom_actors.processes.policy import ProcessPolicy
 from greenroom_actors.supervision.supervisor import Supervisor
 from greenroom_storage.errors import SetupError
+from greenroom_storage.paths import expand_home
 from greenroom_storage.values import digest_of
 
 from .builtin.loop import ModelAgent
@@ -99,7 +100,7 @@ class Offering:
         if agent.acp is not None:
             program, *arguments = agent.acp
             if "/" in program:  # from the file's folder, not from whichever Workspace it is started in
-                program = str(self.settings.folder / Path(program).expanduser())
+                program = str(self.settings.folder / expand_home(program))
             timeout = self.settings.acp.start_timeout
             return "acp", AcpRunner(self._pool, [program, *arguments], agent.asking_mode, timeout)
         if agent.python is not None:

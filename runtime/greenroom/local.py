@@ -2,20 +2,24 @@
 
 import fcntl
 import itertools
+import json
 import os
 import tempfile
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
 
 from greenroom_storage.errors import SetupError
+from greenroom_storage.paths import expand_home
 from greenroom_storage.values import new_id
 
 _KEY_FILE = "admin.key"
 _URL_FILE = "server.url"
+_REACH_FILE = "reach.json"
+BACKUP_FILE = "backup.txt"
 
 
 def default_data_dir() -> Path:
@@ -25,14 +29,14 @@ def default_data_dir() -> Path:
 def find_data_dir(data_dir: Path | str | None = None, config: Path | str | None = None) -> Path:
     """The one that `serve` would use. Loading the whole settings would double a command's start-up."""
     if data_dir := data_dir or os.environ.get("GREENROOM_DATA_DIR"):
-        return Path(data_dir).expanduser().resolve()
+        return expand_home(data_dir).resolve()
     config = config or os.environ.get("GREENROOM_CONFIG")
-    path = Path(config or "greenroom.toml").expanduser()
+    path = expand_home(config or "greenroom.toml")
     if not config and not path.exists():
         return default_data_dir()
     try:
         named = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("data_dir", default_data_dir())
-        return (path.parent / Path(named).expanduser()).resolve()
+        return (path.parent / expand_home(named)).resolve()
     except (OSError, ValueError, TypeError) as error:
         raise SetupError("invalid_config", f"Cannot read data_dir from {path}: {error}.") from None
 
@@ -51,6 +55,28 @@ def write_key(data_dir: Path, key: str) -> None:
 
 def forget_key(data_dir: Path) -> None:
     (data_dir / _KEY_FILE).unlink(missing_ok=True)
+
+
+def write_reach(data_dir: Path, paths: Iterable[Path]) -> None:
+    """What agents can read, which a command's own settings may not tell."""
+    with tempfile.NamedTemporaryFile("w", dir=data_dir, delete=False) as file:
+        json.dump([str(path.resolve()) for path in paths], file)
+    os.replace(file.name, data_dir / _REACH_FILE)
+
+
+def read_reach(data_dir: Path) -> list[Path]:
+    file = data_dir / _REACH_FILE
+    return [*map(Path, json.loads(file.read_text()))] if file.exists() else []
+
+
+def mark_backup(data_dir: Path) -> None:
+    (data_dir / BACKUP_FILE).write_text(
+        "While this file is here, only this folder's database and blobs are used.\n"
+    )
+
+
+def is_backup(data_dir: Path) -> bool:
+    return (data_dir / BACKUP_FILE).exists()
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from greenroom_actors.access.credentials import new_secret
 from greenroom_actors.access.principal import Principal
+from greenroom_actors.catalog import Catalog
 from greenroom_actors.core import Core
 from greenroom_actors.options import Options, Quotas
 from greenroom_actors.supervision.supervisor import open_supervisor
@@ -47,7 +48,7 @@ async def open_node(
         agent_loop = agent_loop or await stack.enter_async_context(open_asyncio_loop("greenroom-agents"))
         offering = Offering(settings, agent_loop, discover)
         catalog = offering.catalog()
-        make_data_dir(settings.data_dir)
+        _prepare_data_dir(settings, catalog)
         database = await stack.enter_async_context(open_database(settings.database_url))
         tls = Certificate(settings.tls.certificate, settings.tls.key_file) if settings.tls else None
         listeners = await stack.enter_async_context(listening(settings.host, settings.port, tls))
@@ -81,6 +82,19 @@ async def open_node(
         supervisor.start("http", server.run, stop=stop_serving)
         stack.enter_context(local.announce_url(settings.data_dir, url))
         yield Node(core, app, url, admin, key)
+
+
+def _prepare_data_dir(settings: Settings, catalog: Catalog) -> None:
+    if local.is_backup(settings.data_dir) and not settings.self_contained:
+        raise SetupError(
+            "backup_not_used",
+            f"{settings.data_dir} is a backup with its own database and blobs, but the settings name others. "
+            f"Leave out `database` and `blobs` or, if you have moved them, delete {local.BACKUP_FILE} there.",
+        )
+    make_data_dir(settings.data_dir)
+    policies = [agent.processes for agent in catalog.agents.values()]
+    mounts = [path for policy in policies for path in (*policy.mounts, *policy.writable_mounts)]
+    local.write_reach(settings.data_dir, [*(each.path for each in catalog.workspaces.values()), *mounts])
 
 
 def make_data_dir(path: Path) -> None:

@@ -5,13 +5,21 @@ import trio
 from greenroom_actors.inventory import Inventory
 from greenroom_storage.blobs import Blobs, remove_tree
 from greenroom_storage.database import open_database, open_to_read
+from greenroom_storage.errors import SetupError
 from greenroom_storage.queries import store
 
+from . import local
 from .settings import Settings
 
 
 async def mark_restored(settings: Settings, prune: bool) -> int:
     """With `prune`, returns how many blobs and folders were newer than the database, and so were deleted."""
+    if prune and local.read_url(settings.data_dir):
+        raise SetupError(
+            "data_dir_in_use",
+            f"A server is running on {settings.data_dir}, and --prune would delete its Sessions' folders. "
+            "Give the restored store a --data-dir of its own.",
+        )
     async with open_to_read(settings.database_url):  # a mistyped name must not become a new store
         pass
     async with open_database(settings.database_url) as database:

@@ -20,6 +20,7 @@ from .dialects.sqlite import Sqlite
 from .drivers import Driver, Mode, SharedDriver, Transaction
 from .errors import SetupError
 from .link import Link
+from .paths import expand_home
 from .queries import store
 from .records import Record
 from .schema import TABLES
@@ -81,7 +82,7 @@ async def save(tx: Transaction, records: Iterable[Record]) -> None:
 def sqlite_path(url: str) -> Path | None:
     """The file that a `sqlite:///relative` or `sqlite:////absolute` URL names."""
     path = url.removeprefix("sqlite:///")
-    return Path(path).expanduser() if path and path != url else None
+    return expand_home(path) if path and path != url else None
 
 
 @asynccontextmanager

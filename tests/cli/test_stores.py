@@ -50,6 +50,31 @@ def test_a_backup_is_checked_without_being_changed(greenroom, server, client, tm
     assert files_of(tmp_path / "copy") == before
 
 
+def test_a_backup_is_checked_itself_whatever_the_settings_name(greenroom, tmp_path, monkeypatch):
+    with node_in_thread(tmp_path, agents=AGENTS) as server:
+        server.call(server.api.turn, session := server.call(server.api.create, "producer"), "10")
+    (tmp_path / "greenroom.toml").write_text('blobs = "data/blobs"')
+    monkeypatch.setenv("GREENROOM_DATABASE", "sqlite:///data/greenroom.db")
+    assert greenroom("backup", "copy").code == 0
+    [blob] = (tmp_path / "copy/blobs" / session).iterdir()
+    blob.unlink()
+    assert "[missing_blob]" in greenroom("inventory", "--data-dir", "copy").out
+
+
+def test_pruning_touches_only_the_restored_store(greenroom, server, tmp_path):
+    assert greenroom("backup", "copy").code == 0
+    strays = [tmp_path / store / "sessions/later/file" for store in ("data", "copy")]
+    for stray in strays:
+        stray.parent.mkdir(parents=True)
+        stray.touch()
+    (tmp_path / "copy/sessions/.DS_Store").touch()
+    prune = ["mark-restored", "--prune", "--database", "sqlite:///copy/greenroom.db", "--blobs", "copy/blobs"]
+    assert "[store_incomplete]" in greenroom(*prune).code
+    assert "[data_dir_in_use]" in greenroom(*prune, "--data-dir", "data").code
+    assert greenroom(*prune, "--data-dir", "copy").out.startswith("Deleted 2 ")
+    assert [stray.exists() for stray in strays] == [True, False]
+
+
 def test_a_remote_server_cannot_be_backed_up_from_here(greenroom, monkeypatch):
     monkeypatch.setenv("GREENROOM_URL", "http://127.0.0.1:1")
     assert "[not_local]" in greenroom("backup", "copy").code

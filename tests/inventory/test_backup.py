@@ -55,7 +55,7 @@ async def test_a_backup_has_all_that_a_restore_needs_and_only_its_owner_reads_it
         events = {id: await server.api.events(id) for id in (scene.talker, scene.runner, scene.fork)}
         assert (await take()).skipped == []
     copy = tmp_path / "copy"
-    assert {path.name for path in copy.iterdir()} == {"admin.key", "blobs", "greenroom.db", "sessions"}
+    assert sorted(os.listdir(copy)) == ["admin.key", "backup.txt", "blobs", "greenroom.db", "sessions"]
     assert [path.stat().st_mode & 0o077 for path in (copy, copy / "admin.key", copy / "greenroom.db")] == [
         0
     ] * 3
@@ -157,6 +157,14 @@ async def test_a_backup_gives_up_before_the_wal_fills_the_disk(server, take, mon
     assert await refusal(partial(take, write)) == "backup_too_slow"
 
 
+async def test_a_backup_is_not_served_with_the_originals_blobs(serve, take, restore, tmp_path):
+    async with serve():
+        await take()
+    with pytest.raises(SetupError, match="is a backup with its own database and blobs"):
+        async with restore(blobs=str(tmp_path / "data/blobs")):
+            pass
+
+
 async def test_a_wrong_folder_or_database_is_refused(server, take, tmp_path):
     (tmp_path / "copy").mkdir()
     (tmp_path / "copy/precious").touch()
@@ -164,6 +172,7 @@ async def test_a_wrong_folder_or_database_is_refused(server, take, tmp_path):
     assert (tmp_path / "copy/precious").exists()
     for folder, database, code in [
         ("data/inside", None, "invalid_backup_folder"),
+        ("app/inside", None, "invalid_backup_folder"),
         ("new", f"sqlite:///{tmp_path}/other.db", "database_mismatch"),
         ("new", "postgresql://localhost/x", "backup_unsupported"),
     ]:

@@ -55,7 +55,7 @@ class Inventory:
 
     async def require(self, session_id: str | None) -> None:
         if session_id is not None and not await self._database.read(queries.standing, [session_id]):
-            raise NotFound("session_not_found", "There is no such Session, and never was in this store.")
+            raise NotFound("session_not_found", "This store never had a Session with that whole id.")
 
     async def run(
         self, session_id: str | None = None, *, settled: bool = False

@@ -59,6 +59,12 @@ def mark_restored(
 
     from .. import restore
 
+    if prune and database and not (blobs and target.data_dir):
+        raise Invalid(
+            "store_incomplete",
+            "With --database, --prune needs --blobs and --data-dir too: "
+            "those of the settings may be another server's.",
+        )
     pruned = trio.run(restore.mark_restored, _settings(target, database, blobs), prune)
     if prune:
         write(f"Deleted {pruned:,} blobs and folders that the database does not know.\n")

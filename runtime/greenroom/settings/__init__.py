@@ -13,6 +13,7 @@ from greenroom_actors.options import Options, Quotas
 from greenroom_storage.blobs import Location
 from greenroom_storage.database import sqlite_path
 from greenroom_storage.errors import SetupError
+from greenroom_storage.paths import expand_home
 
 from ..local import default_data_dir
 from .agents import AcpSettings, AgentSettings
@@ -105,6 +106,12 @@ class Settings(Section):
         return locate_blobs(self.blobs, self.s3) if self.blobs else self.data_dir / "blobs"
 
     @property
+    def self_contained(self) -> bool:
+        """Whether the database and the blobs are the data directory's own."""
+        own = self.model_copy(update={"database": None, "blobs": None})
+        return (self.database_url, self.blob_location) == (own.database_url, own.blob_location)
+
+    @property
     def database_url(self) -> str:
         return self.database or f"sqlite:///{self.data_dir / 'greenroom.db'}"
 
@@ -123,7 +130,7 @@ def load_settings(config: Path | str | None = None, *, search: bool = True, **ar
         raise SetupError("invalid_config", f"A GREENROOM_ variable must hold JSON: {error}.") from None
     if config is None and search:
         config = from_env.get("config") or (CONFIG_NAME if Path(CONFIG_NAME).exists() else None)
-    path = Path(config).expanduser().absolute() if config else None
+    path = expand_home(config).absolute() if config else None
     from_file = _read(path) if path else {}
     given = {name: value for name, value in arguments.items() if value is not None}
     try:

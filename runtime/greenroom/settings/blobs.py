@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError
 
 from greenroom_storage.blobs.bucket import AccessKey, Bucket
 from greenroom_storage.errors import SetupError
+from greenroom_storage.paths import expand_home
 
 from .values import Section, WebUrl
 
@@ -48,7 +49,7 @@ def anchor_blobs(url: str, base: Path) -> str:
             "blobs must be a directory, a file:// URL of one, or s3://bucket/prefix, "
             "in letters, digits and . _ = -. An endpoint and credentials go in [s3].",
         )
-    return str(base / Path(folder).expanduser())
+    return str(base / expand_home(folder))
 
 
 def locate_blobs(anchored: str, s3: S3Settings) -> Path | Bucket:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, TypeAdapter
 
 from greenroom_actors.access.principal import NAME_PATTERN
+from greenroom_storage.paths import expand_home
 
 
 class Section(BaseModel):
@@ -17,6 +18,8 @@ class Section(BaseModel):
 
 def _seconds(value: object) -> object:
     try:
+        if isinstance(value, bool):  # `false` may mean "never", and would be read as "at once"
+            raise ValueError
         if isinstance(value, str) and value.strip().upper().startswith("P"):
             value = TypeAdapter(timedelta).validate_python(value.strip().upper())
         if isinstance(value, timedelta):
@@ -38,13 +41,17 @@ def _user_path(path: Path) -> Path:
         os.fsencode(path)
     except UnicodeEncodeError:
         raise ValueError("the locale's encoding cannot write this path; set LANG=C.UTF-8") from None
-    return path.expanduser()
+    return expand_home(path)
 
 
 def _web_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or "*" in url:
         raise ValueError("give one exact URL that starts with http:// or https://")
+    try:
+        _ = parts.port
+    except ValueError:
+        raise ValueError("the URL's port must be a number up to 65535") from None
     return url
 
 

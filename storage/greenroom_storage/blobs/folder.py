@@ -5,6 +5,7 @@ import glob
 import os
 import re
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -76,8 +77,10 @@ class FolderStore:
 
 
 def remove_tree(root: Path) -> None:
-    """Remove a folder if it exists, even one with read-only folders in it, such as Go's module cache."""
+    """Remove whatever is there, even a folder with read-only folders in it, such as Go's module cache."""
     with suppress(FileNotFoundError):
+        if not stat.S_ISDIR(root.lstat().st_mode):
+            return root.unlink()
         try:
             shutil.rmtree(root)
         except PermissionError:
