@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from greenroom import Turn
-from greenroom.builtin import endpoint, loop
+from greenroom.builtin import endpoint, loop, recall
 from greenroom.builtin.conversation import WITHHELD
 from greenroom.builtin.setup import model_agent
 from greenroom.catalog import Offering
@@ -17,7 +17,7 @@ from greenroom_storage.queries import memories
 from tests.support.api import eventually, ok, text_of
 from tests.support.model import BREAK, HANG, call, event, refuse, say, think
 
-from .support import answers, notices, prompts, results, shell
+from .support import answers, ending, notices, prompts, results, shell
 
 KEY = "sk-the-models-test-key"
 
@@ -84,13 +84,14 @@ async def test_calls_are_put_together_however_an_endpoint_numbers_them(serve_mod
 async def test_the_models_mistakes_come_back_to_it_as_results(serve_model, model):
     broken = piece('{"command": "echo', index=1, id="b", name="run_shell_command")
     model.replies += [[call("fly", {}), broken, call("read_file", {"path": 1}, 2), shell(" ", 3)]]
+    model.replies[0].append(call("run_shell_command", {"command": "pwd", "directory": "build"}, 4))
     async with serve_model() as server:
         events = await server.api.turn(session := await server.api.create("local"), "go")
         assert events[-1]["type"] == "turn.completed"
         calls = [item for item in await server.api.items(session) if item["type"] == "tool_call"]
-    assert [item["status"] for item in calls] == ["failed"] * 4
+    assert [item["status"] for item in calls] == ["failed"] * 5
     for result, cause in zip(
-        results(model.requests[1]), ["no such tool", "JSON", "path", "A command"], strict=True
+        results(model.requests[1]), ["no such tool", "JSON", "path", "A command", "`directory`"], strict=True
     ):
         assert result.startswith("Error: ") and cause in result
 
@@ -163,9 +164,23 @@ async def test_a_session_goes_on_after_a_content_filter_refuses_a_prompt_or_a_re
         session = await server.api.create("local")
         endings = [(await server.api.turn(session, text))[-1] for text in ("hi", "forbidden", "run", "next")]
     assert [ending["data"].get("code") for ending in endings] == [None, *["model_request_refused"] * 2, None]
-    assert "This prompt will not be sent" in endings[1]["data"]["message"]
+    assert "will not be sent to it again" in endings[1]["data"]["message"]
     assert prompts(model.requests[-1]) == ["hi", WITHHELD, "run", "next"]
     assert results(model.requests[-1]) == [WITHHELD]
+
+
+async def test_a_refused_result_of_a_cancelled_turn_is_withheld_too(serve_model, model, tmp_path):
+    model.replies += [[call("read_file", {"path": "f"}), shell("true", 1)]]
+    async with serve_model(approval="default") as server:
+        (tmp_path / "app/f").write_text("forbidden")
+        action = await server.api.pending_action(session := await server.api.create("local", "go", "app"))
+        ok(await server.api.cancel(session, action["turn_id"]))
+        await ending(server.api, session)
+        model.replies += [refuse(400, "data_inspection_failed")]
+        for text in "hello", "again":
+            await server.api.turn(session, text)
+    assert prompts(model.requests[-1]) == ["go", WITHHELD, "again"]
+    assert results(model.requests[-1])[0] == WITHHELD
 
 
 async def test_a_prompt_stays_when_a_content_filter_stops_only_its_answer(serve_model, model):
@@ -239,7 +254,9 @@ def test_bad_settings_are_refused_by_name(monkeypatch, settings, cause):
     assert KEY not in refusal.value.message
 
 
-async def test_old_rounds_are_dropped_whole_and_never_read(serve_model, model, tmp_path, monkeypatch):
+async def test_old_rounds_are_dropped_whole_and_read_within_a_bound(
+    serve_model, model, tmp_path, monkeypatch
+):
     page, read = memories.page, []
 
     async def counting(*arguments, **named):
@@ -248,6 +265,7 @@ async def test_old_rounds_are_dropped_whole_and_never_read(serve_model, model, t
 
     monkeypatch.setattr(memories, "page", counting)
     monkeypatch.setattr(memories, "MAX_ROWS", 4)
+    monkeypatch.setattr(recall, "MAX_PASSED", recall.MIN_PASSED)
     both = [call("read_file", {"path": "f"}), call("read_file", {"path": "f"}, 1)]
     async with serve_model(context_tokens=4000, tools=["read"]) as server:
         (tmp_path / "app/f").write_text("line\n" * 200)
@@ -257,9 +275,34 @@ async def test_old_rounds_are_dropped_whole_and_never_read(serve_model, model, t
             model.replies += [both] * 4 + [[say("done")]]
             assert (await server.api.turn(session, f"turn {number}"))[-1]["type"] == "turn.completed"
             assert prompts(model.requests[-1])[-1] == f"turn {number}"
-            assert len(read) <= 16
+            assert len(read) <= 20
     assert max(len(json.dumps(request)) for request in model.requests) < 4000 * 3
     assert all(results(request) for request in model.requests[1:])
+
+
+async def test_the_task_outlasts_the_tool_output_that_followed_it(serve_model, model, tmp_path):
+    asked = ["Rename foo, and never touch c.py", "yes", "go on"]
+    async with serve_model(context_tokens=4000, tools=["read"]) as server:
+        (tmp_path / "app/f").write_text("line\n" * 500)
+        session = await server.api.create("local", workspace="app")
+        for text in asked:
+            model.replies += [[call("read_file", {"path": "f"})]] * 5 + [[say("Shall I?")]]
+            await server.api.turn(session, text)
+    said = [message["content"] for message in model.requests[-1]["messages"][1:6]]
+    assert said == [asked[0], "Shall I?", asked[1], "Shall I?", asked[2]]
+    assert len(results(model.requests[-1])) >= 2
+    assert all("line" in result for request in model.requests for result in results(request))
+
+
+async def test_old_talk_leaves_room_for_this_turns_tool_output(serve_model, model, tmp_path):
+    async with serve_model(context_tokens=4000, tools=["read"]) as server:
+        (tmp_path / "app/f").write_text("line\n" * 200)
+        session = await server.api.create("local", workspace="app")
+        for number in range(9):
+            await server.api.turn(session, f"{number}" * 1000)
+        model.replies += [[call("read_file", {"path": "f"})]] * 5
+        await server.api.turn(session, "read")
+    assert prompts(model.requests[-1])[-2:] == ["8" * 1000, "read"] and len(results(model.requests[-1])) >= 2
 
 
 async def test_a_context_smaller_than_configured_is_found_out(serve_model, model):

@@ -8,16 +8,15 @@ from typing import Any
 
 import msgspec
 
-from greenroom import Turn
 from greenroom_storage.values import clean_json
 
 NO_RESULT = "The turn was stopped before this call had a result. It may have taken effect, or not."
 NO_ANSWER = "[This turn was stopped before it was answered.]"
-NO_PROMPT = "[The start of this conversation is left out.]"
 WITHHELD = "[Left out: the endpoint's content filter refused it.]"
 OVERHEAD = 64  # of a message, in bytes
 MIN_RESULT = 500
 PROMPT_SHARE = 4  # when room is short, an earlier prompt gets a quarter of it
+TALK_SHARE = 3  # and this part of it is for prompts and final answers whose tool calls are dropped
 # Dropping more than is needed keeps the start the same for some rounds, so the endpoint's cache holds.
 REFILL = 0.8
 
@@ -52,7 +51,7 @@ class Result(msgspec.Struct, frozen=True, tag="result"):
 
 
 class Refusal(msgspec.Struct, frozen=True, tag="refusal"):
-    """The prompt or the results before it are never sent again, or each later request would be refused."""
+    """What the endpoint had not yet accepted is never sent again, or it would refuse each later request."""
 
 
 Entry = Prompt | Answer | Result | Refusal
@@ -88,6 +87,10 @@ class _Exchange:
     def set_prompt(self, prompt: str) -> None:
         self.prompt, self.prompt_size = prompt, size_of(prompt)
 
+    @property
+    def size(self) -> int:
+        return self.prompt_size + sum(round.size for round in self.rounds)
+
 
 class Conversation:
     """Sizes are in bytes. The last exchange is the running Turn's."""
@@ -102,7 +105,7 @@ class Conversation:
 
     @property
     def size(self) -> int:
-        return sum(one.prompt_size + sum(round.size for round in one.rounds) for one in self._exchanges)
+        return sum(exchange.size for exchange in self._exchanges)
 
     def add(self, entry: Entry) -> None:
         if isinstance(entry, Prompt):
@@ -112,29 +115,49 @@ class Conversation:
         elif isinstance(entry, Result):
             if round := self.last_round:
                 round.set_result(entry.index, entry.text)
-        elif round := self.last_round:
-            for index in round.results:
-                round.set_result(index, WITHHELD)
         else:
-            self._exchanges[-1].set_prompt(WITHHELD)
+            self._withhold()
+
+    def _withhold(self) -> None:
+        """All since the model's last answer, which may be some Turns back."""
+        for exchange in reversed(self._exchanges):
+            if exchange.rounds:
+                for index in (round := exchange.rounds[-1]).results:
+                    round.set_result(index, WITHHELD)
+                return
+            exchange.set_prompt(WITHHELD)
 
     def fit(self, budget: int) -> None:
-        """Drop the oldest rounds, each with its results. This Turn's prompt and last round always stay."""
+        """This Turn's prompt and last round always stay."""
         if self.size <= budget:
             return
         for exchange in list(self._exchanges)[:-1]:  # one huge paste should not push out all before it
             exchange.set_prompt(abridge(exchange.prompt, budget // PROMPT_SHARE))
-        size = self.size
-        while size > budget * REFILL and (len(self._exchanges) > 1 or len(self._exchanges[0].rounds) > 1):
-            oldest = self._exchanges[0]
-            size -= oldest.rounds.popleft().size if oldest.rounds else 0
-            if not oldest.rounds:
-                size -= self._exchanges.popleft().prompt_size
-        if size > budget and (round := self.last_round) and round.results:
+        self._drop_oldest(budget)
+        if (size := self.size) > budget and (round := self.last_round) and round.results:
             rest = size - sum(map(size_of, round.results.values()))
             share = max((budget - rest) // len(round.results) - 2 * OVERHEAD, MIN_RESULT)
             for index, text in round.results.items():
                 round.set_result(index, abridge(text, share))
+
+    def _drop_oldest(self, budget: int) -> None:
+        """Rounds of tool calls go first, each with its results. The talk around them holds the task."""
+        size, last = self.size, self.last_round
+        talk, talk_size = deque[_Exchange](), 0
+        while size > budget * REFILL:
+            rounds = self._exchanges[0].rounds
+            room = talk_size <= budget // TALK_SHARE
+            if room and rounds and rounds[0].answer.calls and rounds[0] is not last:
+                size -= rounds.popleft().size
+            elif room and len(self._exchanges) > 1:
+                talk.append(self._exchanges.popleft())
+                talk_size += talk[-1].size
+            elif talk:
+                dropped = talk.popleft().size
+                size, talk_size = size - dropped, talk_size - dropped
+            else:
+                break
+        self._exchanges.extendleft(reversed(talk))
 
     def messages(self) -> Iterator[dict[str, Any]]:
         for exchange in self._exchanges:
@@ -144,38 +167,6 @@ class Conversation:
             # Many chat templates refuse a user's message that follows another, or a tool's.
             if exchange is not self._exchanges[-1] and (not exchange.rounds or round.answer.calls):
                 yield {"role": "assistant", "content": NO_ANSWER}
-
-
-async def recall(turn: Turn, budget: int) -> list[Entry]:
-    """The newest memories, from a prompt on. It reads about `budget` bytes, however long the Session is."""
-    entries: list[Entry] = []
-    size, turn_id = 0, None
-    async for memory in turn.memory.newest_first():
-        try:
-            entry, turn_id = msgspec.convert(memory.value, Entry), memory.turn_id
-        except msgspec.ValidationError:
-            break  # another kind of agent had this name then
-        entries.append(entry)
-        size += min(size_of(entry), budget // PROMPT_SHARE if isinstance(entry, Prompt) else budget)
-        if size > budget and not isinstance(entry, Result):
-            break
-    if entries and not isinstance(entries[-1], Prompt):
-        entries.append(Prompt(turn.text if turn_id == turn.id else NO_PROMPT))
-    return entries[::-1]
-
-
-async def retell(turn: Turn, budget: int) -> list[Entry]:
-    """The newest messages, for a Session whose earlier Turns another agent ran."""
-    entries: list[Entry] = []
-    size = 0
-    async for message in turn.history.newest_first():
-        text = abridge(message.text, budget // PROMPT_SHARE)
-        entries.append(Prompt(text) if message.role == "user" else Answer(text))
-        if (size := size + size_of(text)) > budget:
-            break
-    if entries and not isinstance(entries[-1], Prompt):
-        entries.append(Prompt(NO_PROMPT))
-    return entries[::-1]
 
 
 def size_of(value: object) -> int:

@@ -16,12 +16,14 @@ import trio
 
 from greenroom import GreenroomError, Turn
 
-from .conversation import Answer, Conversation, Entry, Prompt, Refusal, Result, Round, recall, retell, size_of
+from .conversation import Answer, Conversation, Entry, Prompt, Refusal, Result, Round, size_of
 from .endpoint import Endpoint, Filtered, Overflow, Transient
+from .recall import recall, retell
 from .replies import Reply
 from .tools import Delegate, Tool, Use, Writing, carry_out, declare
 
 MAX_ATTEMPTS = 8
+ENTRIES_PER_STEP = 100
 FIRST_WAIT = 0.5
 MAX_WAIT = 60.0
 CANCEL_GRACE = 5.0  # to remember what a cancelled reply had said
@@ -32,6 +34,7 @@ STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
 PARALLEL = "parallel_tool_calls"
 
 STOPPED = "[The user stopped this reply here.]"
+WITHHOLDING = "The prompts and tool output since the model's last answer will not be sent to it again."
 INSTRUCTIONS = "You are a capable assistant. Be brief and exact."
 WITH_TOOLS = (
     "Your tools work in a directory of the user's. Read a file before you change it, and check your work. "
@@ -95,8 +98,10 @@ class _Loop:
 
     async def _begin(self) -> None:
         turn, earlier = self._turn, await recall(self._turn, self._budget)
-        for entry in earlier:
+        for number, entry in enumerate(earlier, 1):
             self._conversation.add(entry)
+            if number % ENTRIES_PER_STEP == 0:
+                await trio.lowlevel.checkpoint()
         if turn.state is None:
             await self._remember(*([] if earlier else await retell(turn, self._budget)), Prompt(turn.text))
 
@@ -145,9 +150,8 @@ class _Loop:
     async def _refusal(self, error: Filtered, reply: Reply) -> GreenroomError:
         if reply.size:  # the request got through, so the answer was at fault
             return GreenroomError("model_request_refused", str(error))
-        what = "The latest tool output" if self._conversation.last_round else "This prompt"
         await self._remember(Refusal())
-        return GreenroomError("model_request_refused", f"{error} {what} will not be sent to it again.")
+        return GreenroomError("model_request_refused", f"{error} {WITHHOLDING}")
 
     async def _back_off(self, error: Transient, attempt: int) -> None:
         if attempt > MAX_ATTEMPTS:
