@@ -170,9 +170,28 @@ async def test_giving_up_on_a_child_cancels_it_while_the_parent_goes_on(tmp_path
         assert "active_turn" in await server.api.read(parent)
 
 
-async def test_the_model_learns_why_a_child_failed(serve_model, model):
+async def card_of(api, parent):
+    await ending(api, parent)
+    card = next(item for item in await api.items(parent) if item["type"] == "tool_call")
+    return card["status"], card["attributes"]["output"]
+
+
+async def test_the_model_and_the_user_learn_why_a_child_failed(serve_model, model):
     model.respond = delegating(refuse(400))
     async with serve_model() as server:
-        assert "model_request_refused" in text_of(
-            await server.api.turn(await server.api.create("local"), "go")
-        )
+        status, output = await card_of(server.api, parent := await server.api.create("local", "go"))
+        assert "model_request_refused" in (await answers(server.api, parent))[0]
+    assert status == "failed" and "model_request_refused" in output
+
+
+@pytest.mark.parametrize("stopped", ["parent", "child"])
+async def test_a_child_that_was_stopped_shows_as_cancelled_and_no_longer_as_waiting(
+    serve_model, model, stopped
+):
+    model.respond = delegating([shell("true")])
+    async with serve_model(approval="default") as server:
+        api, parent = server.api, await server.api.create("local", "go")
+        await api.pending_action(parent)
+        session = parent if stopped == "parent" else await only_child(api, parent)
+        ok(await api.cancel(session, (await api.read(session))["active_turn"]["id"]))
+        assert await card_of(api, parent) == ("cancelled", "")

@@ -13,7 +13,7 @@ from tests.support.api import ENDINGS, eventually, ok, refusal, text_of
 from tests.support.model import HANG, say
 from tests.support.servers import ServerProcess, running_node
 
-from .support import answers, ending, prompts, results, shell
+from .support import answers, ending, notices, prompts, results, shell
 
 CALL = ["changeAction", "changeAction", "recordToolIntent", "recordToolResult", "saveCheckpoint"]
 STEPS = ["saveCheckpoint", "saveCheckpoint", *CALL, *CALL, "saveCheckpoint", "settleTurn"]
@@ -59,7 +59,9 @@ async def check_recovered(server, model, folder, session, name):
         else:
             assert (ran, result) == ("ran\n", "ran\n\n[Exit code 0.]"), name
     assert len(told) == 2
-    return sum("outcome is unknown" in result for result in told)
+    unknown = sum("outcome is unknown" in result for result in told)
+    assert len(notices(events, "command_interrupted")) == unknown
+    return unknown
 
 
 def restarted(folder, database, model):

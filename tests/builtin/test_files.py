@@ -12,8 +12,8 @@ from greenroom import GreenroomError, Turn
 from greenroom_actors.agents import files
 from greenroom_actors.agents.files import Confinement
 from tests.processes.support import needs_sandbox
-from tests.support.api import ok
-from tests.support.model import call
+from tests.support.api import ok, refusal
+from tests.support.model import HANG, call, say
 
 from .support import ending, results, shell
 
@@ -175,6 +175,21 @@ async def test_a_search_finds_the_same_lines_however_it_is_sliced(tmp_path, monk
     assert [(match.line, match.text) for match in found] == expected
 
 
+async def test_a_search_takes_the_globs_that_models_write_and_hides_no_named_file(
+    serve_model, model, tmp_path
+):
+    async with serve_model() as server:
+        for name in "a.ts", "b.tsx", "c.py":
+            (tmp_path / "app" / name).write_text("needle")
+        (tmp_path / "app/big.log").write_text("needle".ljust(files.MAX_FILE + 1))
+        globs = ["*.{ts,tsx}", f"{tmp_path}/app/**/*.py", "{a,b}" * 7]
+        told = await use(
+            server, model, *(search(glob=glob) for glob in globs), search("needle", path="big.log")
+        )
+    assert told[:2] == ["a.ts\nb.tsx", "c.py"]
+    assert "at most 64 choices" in told[2] and "big.log is over 8 MiB" in told[3]
+
+
 async def test_a_pattern_that_would_backtrack_for_ever_is_answered(serve_model, model, tmp_path):
     async with serve_model() as server:
         (tmp_path / "app" / ("a" * 200)).write_text("a" * 100_000 + "!")
@@ -216,6 +231,17 @@ async def test_a_file_that_changed_during_the_approval_is_left_alone(serve_model
         await ending(server.api, session)
     assert "changed meanwhile" in results(model.requests[-1])[0]
     assert (tmp_path / "app/file").read_text() == "the user's"
+
+
+async def test_an_approval_is_withdrawn_when_its_edit_fails_after_a_restart(serve_model, model, tmp_path):
+    model.replies += [reply(edit("file", "a", "b")), [say("Hm."), HANG]]
+    async with serve_model(approval="default") as server:
+        (tmp_path / "app/file").write_text("a")
+        action = await server.api.pending_action(session := await server.api.create("local", "go", "app"))
+    (tmp_path / "app/file").write_text("the user's")
+    async with serve_model(approval="default") as server, server.api.follow(session) as stream:
+        await stream.until("item.output_text.delta")
+        assert refusal(await server.api.answer(action, "allow")) == (409, "action_cancelled")
 
 
 @pytest.mark.parametrize("written", [False, True])

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 import trio
@@ -65,7 +65,7 @@ async def spawn(turn: RunningTurn, text: str, title: str | None, call_id: str | 
         except trio.Cancelled:
             if not turn.progress.leaving:
                 await child.cancel()
-                await turn.report(ToolCall(call_id, status="cancelled"))
+                await turn.report(ToolCall(call_id, status="cancelled", output=""))
             raise
         except GreenroomError as error:
             await turn.report(ToolCall(call_id, status="failed", output=error.message))
@@ -88,8 +88,11 @@ class _Child:
         while action_id := (turn := await self._next_change(None)).action_id:
             await self._relay(action_id)
         answer = await _insisting(self._read_answer)
-        status: ToolStatus = "completed" if turn.status == "completed" else "failed"
-        await self._parent.report(ToolCall(self._call_id, status=status, output=answer))
+        failure = f"\n[The child Session failed: {turn.error_code}.]" if turn.status == "failed" else ""
+        status = cast(ToolStatus, turn.status)  # it has ended
+        await self._parent.report(
+            ToolCall(self._call_id, status=status, output=(answer + failure).lstrip("\n"))
+        )
         return ChildResult(self._id, turn.status, answer, turn.error_code)
 
     async def _freeze(self) -> Launch:

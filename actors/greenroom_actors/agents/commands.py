@@ -16,13 +16,14 @@ from ..outputs.capture import Capture, recall
 from ..outputs.documents import ExecutionStatus
 from ..processes.policy import Place
 from ..sessions.progress import stable_id
-from ..sessions.tool_calls import OUTPUT_LIMIT, ToolCall
+from ..sessions.tool_calls import OUTPUT_LIMIT, ToolCall, label
 from ..sessions.turn import RunningTurn
 from ..supervision.supervisor import sole_error
 
 TOOL_NAME = "run_shell_command"
 SHELL = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
 NOT_APPROVED = "Not approved, so it did not run."
+INTERRUPTED = "The server stopped during a command, which may have done all, some or none of its work:"
 MAX_COMMAND = 100_000  # Linux takes 128 KiB in one argument
 KEPT_BYTES = 64 * 2**10
 READ_SIZE = 2**20
@@ -60,6 +61,8 @@ async def run_command(
         call = ToolCall(call_id, TOOL_NAME, command, "execute", "pending", {"command": command})
         execution_id = stable_id("exec", turn.id, call_id, command) if turn.agent.resumable else None
         if execution_id and (earlier := await _earlier_result(turn, call, execution_id)):
+            if earlier.interrupted:
+                turn.notify("command_interrupted", f"{INTERRUPTED} {label(command)}")
             return earlier
         return await _run_anew(turn, call, timeout, execution_id)
 

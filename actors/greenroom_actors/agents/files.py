@@ -4,14 +4,16 @@ It runs with the server's rights, while commands may be swapping links under it.
 first, and then walked from the Workspace's root one descriptor at a time, following no link.
 """
 
+import math
 import os
+import re
 import secrets
 import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -25,6 +27,7 @@ from greenroom_storage.values import clean_text
 MAX_FILE = 8 * 2**20
 MAX_PATH = 4096
 MAX_PATTERN = 1000
+MAX_GLOBS = 64
 MAX_PROGRAM = 5000  # a search step costs at worst this times `SLICE`
 SLICE = 2**18
 MAX_LINE = 400
@@ -90,19 +93,21 @@ class Confinement:
             raise Invalid("invalid_pattern", f"A pattern has at most {MAX_PATTERN} characters.")
         regex = _compile(pattern) if pattern else None
         with _explained(path), ExitStack() as stack:
-            return list(islice(self._matches(stack, regex, path, glob), limit))
+            return list(islice(self._matches(stack, regex, path, _expand(glob or "*")), limit))
 
-    def _matches(self, stack: ExitStack, regex: Any, path: str, glob: str | None) -> Iterator[Match]:
-        deadline = time.monotonic() + SEARCH_TIMEOUT
+    def _matches(self, stack: ExitStack, regex: Any, path: str, globs: list[str]) -> Iterator[Match]:
+        deadline, named = time.monotonic() + SEARCH_TIMEOUT, self._root.joinpath(*self._names(path))
         for folder, file in self._files(stack, path):
             _check_time(deadline)
             shown = clean_text(os.path.relpath(file, self._cwd))
-            if glob and not _fits(shown, glob):
+            if not any(fnmatchcase(str(file) if glob[0] == "/" else f"/{shown}", glob) for glob in globs):
                 continue
             try:
                 self._admit(os.lstat(file.name, dir_fd=folder), shown)
                 data = self._read(folder, file.name, shown) if regex else b""
             except (OSError, Forbidden, Invalid, TooLarge):
+                if file == named:
+                    raise
                 continue
             if regex is None:
                 yield Match(shown)
@@ -213,9 +218,14 @@ def _check_time(deadline: float) -> None:
         raise TooLarge("search_too_wide", "The search took too long. Give it a narrower path.")
 
 
-def _fits(path: str, glob: str) -> bool:
-    """A glob may start at any folder, and `*` spans folders."""
-    return fnmatchcase(f"/{path}", "*/" + glob.removeprefix("./").replace("**/", "*"))
+def _expand(glob: str) -> list[str]:
+    """A pattern for each choice of `{a,b}`. `*` spans folders, and a relative glob may start at any."""
+    parts = re.split(r"\{([^{}]*,[^{}]*)\}", glob.replace("**/", "*"))
+    choices = [part.split(",") if number % 2 else [part] for number, part in enumerate(parts)]
+    if math.prod(map(len, choices)) > MAX_GLOBS:
+        raise Invalid("invalid_pattern", f"A glob's braces may give at most {MAX_GLOBS} choices.")
+    globs = map("".join, product(*choices))
+    return [glob if glob.startswith("/") else "*/" + glob.removeprefix("./") for glob in globs]
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

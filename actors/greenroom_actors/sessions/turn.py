@@ -21,7 +21,7 @@ from ..catalog import Agent, stricter
 from ..diagnostics import logger, private, private_traceback
 from ..outputs.capture import keep_output
 from ..processes.policy import Place
-from ..projection.fold import RECONCILED
+from ..projection.fold import RECONCILED, TOOL_STATUSES
 from ..projection.ids import tool_item_id
 from ..supervision.supervisor import sole_error
 from .approvals import ALLOW, DENY, SKIP, Approvals, Option, needs_approval
@@ -297,6 +297,9 @@ class RunningTurn:
         data = {"itemId": tool_item_id(self.id, call_id), "kind": kind, "toolCallId": call_id}
         self.emit("item.tool_call.updated", data | event_data(call), size=OUTPUT_LIMIT)
         self._tool_calls.add(call_id)
+        asked = self.state.action
+        if self.resumed and asked and asked.call_id == call_id and call.status in TOOL_STATUSES:
+            self.approvals.withdraw()  # the agent has ended the call without asking again
         await self.pace()
 
     async def keep_output(

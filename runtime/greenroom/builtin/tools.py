@@ -48,7 +48,7 @@ class Use:
     begin_writing: Callable[[Writing], Awaitable[None]]
 
 
-class Tool(msgspec.Struct, frozen=True):
+class Tool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: ClassVar[str]
     concurrent: ClassVar[bool] = False  # may run beside its neighbours
 
@@ -104,7 +104,10 @@ class Read(Tool, frozen=True):
 
 
 class Search(Tool, frozen=True):
-    """Find the lines that match a regular expression (RE2) or, without one, list files."""
+    """Find the lines that match a regular expression (RE2) or, without one, list files.
+
+    It passes over binary files, files over 8 MiB, and folders such as .git and node_modules.
+    """
 
     name = "search_files"
     concurrent = True
@@ -132,9 +135,11 @@ class _Change(Tool, frozen=True):
         turn, old, target = use.turn, await self._current(use.turn), await use.turn.locate_file(self.path)
         done = f"Wrote {self.path}."
         if (begun := use.writing) and begun.call_id == use.id and _digest(old) != begun.before:
-            landed = _digest(old) == begun.after
-            await turn.tool_call(id=use.id, status="completed" if landed else "failed")
-            return done if landed else INTERRUPTED
+            if _digest(old) != begun.after:
+                await turn.tool_call(id=use.id, status="failed", output=INTERRUPTED)
+                return INTERRUPTED
+            await turn.tool_call(id=use.id, status="completed")
+            return done
         new = self.changed(old)
         title, diffs = (
             f"Write {target}",
@@ -144,7 +149,7 @@ class _Change(Tool, frozen=True):
         # Git runs what its folder tells it to, so a change there is as good as a command.
         kind = "other" if ".git" in PurePath(target.lower()).parts else "edit"
         if not await turn.approve(self.name, self, id=use.id, title=title, kind=kind, diffs=diffs):
-            await turn.tool_call(id=use.id, status="cancelled")
+            await turn.tool_call(id=use.id, status="cancelled", output="Not approved, so it was not written.")
             return DENIED
         await use.begin_writing(Writing(use.id, _digest(old), _digest(new)))
         if await turn.locate_file(self.path) != target:
