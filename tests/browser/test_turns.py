@@ -138,3 +138,18 @@ def test_the_tenth_tab_loads_and_approves(database_url, open_site):
     tabs[-1].button("Allow").click()
     for each in tabs:
         expect(each.answers).to_have_text("[True]")
+
+
+@pytest.mark.parametrize(("width", "height"), [(667, 375), (375, 667), (568, 300)])
+def test_on_a_short_screen_the_queue_and_the_draft_leave_room_for_what_is_approved(site, width, height):
+    profile = site.profile(viewport={"width": width, "height": height}, has_touch=True, is_mobile=True)
+    tab = site.sign_in(profile=profile).open(session := site.create())
+    site.submit(session, script(["approve", "run", {"command": "echo one\necho two\nrm -rf build"}]))
+    for number in range(6):
+        site.submit(session, f"Prompt {number}", queue=True)
+    expect(tab.page.locator(".queue li")).to_have_count(6)
+    tab.composer.fill("A line of the draft\n" * 6)
+    expect(tab.approval.locator("pre")).to_be_in_viewport(ratio=0.99)
+    expect(tab.button("Allow")).to_be_in_viewport()
+    tab.button("Stop").click()
+    expect(tab.approval).to_have_count(0)
