@@ -48,3 +48,8 @@ async def toiler(turn):
 async def counted(turn):
     await turn.add_usage(1200, 34, cached_tokens=1000)
     await turn.say(f"Counted: {turn.text}")
+
+
+async def spender(turn):
+    await turn.add_usage(1200, 34)
+    await turn.approve("more")

@@ -48,3 +48,9 @@ def test_usage_is_shown_and_a_turn_is_forked_onto_another_agent(open_site):
     expect(tab.answers).to_have_text(["Counted: first", "You said: other"])
     tab.page.get_by_role("link", name="Original Session").click()
     expect(tab.answers).to_have_text(["Counted: first", "Counted: second"])
+
+
+def test_no_time_is_shown_until_a_turn_has_ended(open_site):
+    site = open_site('[agents.spender]\npython = "tests.browser.agents:spender"')
+    tab = site.sign_in().open(site.create("Go.", agent="spender"))
+    expect(tab.page.locator("hgroup p")).to_have_text("spender in app · 1.2K tokens in, 34 out")

@@ -43,7 +43,7 @@ function formatDuration(ms: number): string {
 /** Time, and tokens if the agent counts them. */
 export function formatUsage({ durationMs, inputTokens = 0, outputTokens = 0 }: Partial<Usage>): string {
   const tokens = `${COMPACT.format(inputTokens)} tokens in, ${COMPACT.format(outputTokens)} out`;
-  return [durationMs !== undefined && formatDuration(durationMs), inputTokens + outputTokens > 0 && tokens]
+  return [durationMs && formatDuration(durationMs), inputTokens + outputTokens > 0 && tokens]
     .filter(Boolean)
     .join(" · ");
 }

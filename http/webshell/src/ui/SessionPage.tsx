@@ -58,11 +58,11 @@ export function SessionPage({ sessionId, place }: { sessionId: string; place?: P
 
 function Subtitle({ session }: { session: Session }) {
   const { usage } = session;
-  const used = usage.durationMs + usage.inputTokens + usage.outputTokens > 0;
+  const used = formatUsage(usage);
   return (
     <>
       {settingOf(session)}
-      {used && <span title={describeUsage(usage)}> · {formatUsage(usage)}</span>}
+      {used && <span title={describeUsage(usage)}> · {used}</span>}
     </>
   );
 }
