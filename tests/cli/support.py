@@ -5,6 +5,8 @@ import pty
 import re
 import subprocess
 import sys
+import termios
+import tty
 from contextlib import suppress
 
 COMMAND = [sys.executable, "-m", "greenroom"]
@@ -41,6 +43,9 @@ class Terminal:
 
     def type(self, keys):
         os.write(self._keys, keys.encode())
+
+    def has_modes(self, flags):
+        return termios.tcgetattr(self._keys)[tty.LFLAG] & flags == flags
 
     def exit_code(self):
         while self._read():

@@ -82,6 +82,20 @@ def test_a_pipe_gets_only_the_replies_that_the_built_in_agent_kept(tmp_path, gre
             assert greenroom("chat", "-a", "local", "go")[:2] == (0, "Looking.\nWhole.\n")
 
 
+def test_a_child_session_is_marked_in_the_list_and_is_not_continued(tmp_path, greenroom):
+    with running_model() as model:
+        model.replies += [[call("delegate_task", {"task": "Count"})], *[[say("Done.")]] * 3]
+        agents = {"local": {"model": "m", "base_url": model.url}}
+        with node_in_thread(tmp_path, agents=agents), Client() as client:
+            assert greenroom("chat", "-a", "local", "--approvals", "allow", "Plan").code == 0
+            child, parent = client.sessions()
+            assert greenroom("chat", "--continue", "More").code == 0
+            assert client.session(child.id).latest_turn.id == child.latest_turn.id
+            assert client.session(parent.id).latest_turn.id != parent.latest_turn.id
+            rows = greenroom("sessions").out.splitlines()
+            assert [row.split()[0] for row in rows if "(child)" in row] == [child.id[:8]]
+
+
 def test_a_file_is_cut_back_when_an_agent_withdraws_text_unannounced(tmp_path):
     (path := tmp_path / "answer").write_text("earlier\n")
     with path.open("a") as file:

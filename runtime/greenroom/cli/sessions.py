@@ -62,7 +62,7 @@ def _row(session: "Session") -> tuple[str, ...]:
         session.agent_id,
         workspace,
         ago(session.updated_at),
-        session.title or "",
+        f"{'(child) ' * bool(session.parent_session_id)}{session.title or ''}",
     )
 
 

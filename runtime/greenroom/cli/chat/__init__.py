@@ -45,7 +45,9 @@ def chat(
     session: Annotated[
         str | None, Option("--session", "-s", metavar="ID", help="Attach to this Session.")
     ] = None,
-    newest: Annotated[bool, Option("--continue", "-c", help="Attach to the newest open Session.")] = False,
+    newest: Annotated[
+        bool, Option("--continue", "-c", help="Attach to the newest open Session that is no child.")
+    ] = False,
     fork: Annotated[
         bool, Option("--fork", help="Go on in a fork of that Session, with --agent if given.")
     ] = False,
@@ -95,7 +97,7 @@ def chat(
         display = PipedDisplay(target, answerer)
     else:
         display = Display(target, as_json=as_json)
-    keyboard = Keyboard()
+    keyboard = Keyboard(converses=message is None)
     conversation = Conversation(target, display, keyboard, approvals.value, queue=queue)
     raise Exit(display.finish(keyboard.serve(conversation.run, place, message)))
 
@@ -113,7 +115,7 @@ def _message(words: list[str]) -> str | None:
 
 def _newest(client: "Client") -> "Session":
     for session in client.sessions(archive_state="unarchived"):
-        if session.capabilities.workspace_turns:
+        if session.capabilities.workspace_turns and not session.parent_session_id:
             return session
     raise NotFound("session_not_found", "There is no open Session to continue. Leave out --continue.")
 

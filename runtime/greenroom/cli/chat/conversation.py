@@ -113,7 +113,7 @@ class Conversation:
         async def read(prompt: str, handle: Callable[[str], Awaitable[None]], question: bool) -> None:
             self._display.end_line()
             self._prompting = True
-            line = await self._keyboard.read(prompt, question=question)
+            line = await (self._keyboard.ask if question else self._keyboard.read)(prompt)
             steps.insert(0, self._leave if line is None else lambda: handle(line))
             race.cancel_scope.cancel()
 
@@ -191,6 +191,8 @@ class Conversation:
         options = {str(number): option.id for number, option in enumerate(self._action.options, 1)}
         if chosen := (_WORDS if self._action.kind == "permission" else options).get(line.strip().lower()):
             await self._answer(self._action, chosen)
+        elif line.strip():
+            self._display.note("That is not one of the answers, and was not sent.", "yellow")
 
     async def _answer(self, action: Action, decision: bool | str) -> None:
         self._asking = False

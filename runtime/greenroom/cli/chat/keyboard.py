@@ -5,19 +5,23 @@ reads lines, and Trio runs beside it.
 """
 
 import os
-import select
 import signal
 import sys
 import termios
 import threading
-from collections.abc import Awaitable, Callable
+import tty
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 import trio
 
 from greenroom_storage.bridge import when_done
+
+from ..output import note
+from .line import Line
 
 T = TypeVar("T")
 
@@ -35,25 +39,53 @@ class _Cleared(Exception):
 
 class _Request(NamedTuple):
     prompt: str
-    question: bool
     reply: Future[str | None]
 
 
+@contextmanager
+def _key_by_key(*, echo: bool = False) -> Iterator[None]:
+    """Turns the terminal's line editing off, and keeps what has been typed."""
+
+    usual = termios.tcgetattr(0)
+    try:
+        tty.setcbreak(0, termios.TCSANOW)
+        if echo:
+            mode = termios.tcgetattr(0)
+            mode[tty.LFLAG] |= termios.ECHO
+            termios.tcsetattr(0, termios.TCSANOW, mode)
+        yield
+    finally:
+        termios.tcsetattr(0, termios.TCSANOW, usual)
+
+
+def _suspend(*_: object) -> None:
+    """Ctrl-Z. The shell resets the terminal meanwhile."""
+    mode = termios.tcgetattr(0)
+    signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGTSTP)
+    signal.signal(signal.SIGTSTP, _suspend)
+    termios.tcsetattr(0, termios.TCSANOW, mode)
+
+
 class Keyboard:
-    def __init__(self) -> None:
+    def __init__(self, *, converses: bool) -> None:
+        """Unless it `converses`, the terminal is left alone but for questions."""
         self.present = os.isatty(0)
         self.on_interrupt: Callable[[], object] = lambda: None  # Ctrl-C; called on the main thread
+        self._converses = converses
         self._editing = self.present and sys.stdout.isatty()  # `input` uses readline only then
         self._requests: SimpleQueue[_Request | None] = SimpleQueue()
         self._reading = False
         self._prompted = False  # readline holds this prompt's line, not the last one's
-        self._draft = ""
+        self._draft = Line(sys.stdout if self._editing else sys.stderr)
 
     def serve(self, main: Callable[..., Awaitable[T]], *args: Any) -> T:
         """Run `main` under Trio, and read lines for it until it returns."""
         usual = signal.signal(signal.SIGINT, self._interrupt)
         signal.signal(WITHDRAW, lambda *_: self._stop_reading(_Withdrawn))
-        with ThreadPoolExecutor(1) as pool:
+        if self._converses:
+            signal.signal(signal.SIGTSTP, _suspend)
+        with _key_by_key() if self._converses else nullcontext(), ThreadPoolExecutor(1) as pool:
             outcome = pool.submit(trio.run, main, *args)
             outcome.add_done_callback(lambda _: self._requests.put(None))
             while request := self._requests.get():
@@ -62,16 +94,33 @@ class Keyboard:
                 except Exception as error:
                     request.reply.set_exception(error)
         signal.signal(signal.SIGINT, usual)
+        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        _give_up(self._draft)
         return outcome.result()
 
-    async def read(self, prompt: str, *, question: bool) -> str | None:
-        """A line, or None at Ctrl-D. If cancelled, a half-typed message comes back with the next prompt.
+    async def ask(self, prompt: str) -> str | None:
+        """An answer, or None at Ctrl-D. What was typed before `prompt` appeared stays in the message."""
+        answer = Line(sys.stderr)
+        with _key_by_key():
+            if self._draft.catch_up() and not self._draft.entered:
+                print(file=sys.stderr)
+            self._draft.set_aside(self._draft.text)
+            try:
+                return await _prompt(prompt, answer)
+            finally:
+                _give_up(answer)
 
-        Nothing typed before a `question` appeared can answer it.
-        """
+    async def overhear(self) -> str | None:
+        """What is entered while there is no prompt, or None at Ctrl-D."""
+        return await self._draft.read()
+
+    async def read(self, prompt: str) -> str | None:
+        """A message, or None at Ctrl-D. If cancelled, a half-typed one comes back with the next prompt."""
+        if self._draft.entered or not self._editing:
+            return await _prompt(prompt, self._draft)
         reply: Future[str | None] = Future()
         done = when_done(reply)
-        self._requests.put(_Request(prompt, question, reply))
+        self._requests.put(_Request(prompt, reply))
         try:
             await done.wait()
         except trio.Cancelled:
@@ -83,29 +132,12 @@ class Keyboard:
                 raise
         return reply.result()
 
-    async def overhear(self) -> str | None:
-        """What is entered while there is no prompt, or None at Ctrl-D. Lines that come together are one."""
-        # Keys that came just after the last prompt's line are readable at once, with no Enter.
-        while not self._draft.endswith("\n"):
-            await trio.lowlevel.wait_readable(0)
-            entered = b""
-            while select.select([0], [], [], 0)[0] and (line := os.read(0, 2**16)):
-                entered += line
-            if not entered:
-                return None
-            self._draft += entered.decode(sys.stdin.encoding, errors="replace").replace("\r", "\n")
-        message, self._draft = self._draft[:-1], ""
-        return message
-
     def _answer(self, request: _Request) -> str | None:
-        draft = ""
-        if request.question:
-            termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        else:
-            draft, self._draft = self._draft, ""
+        draft = self._draft.take()
         while True:
             try:
-                return self._input(request.prompt, draft)
+                with _key_by_key(echo=True):  # or else readline shows nothing
+                    return self._input(request.prompt, draft)
             except _Cleared:
                 draft = ""
                 print(file=sys.stderr)
@@ -113,27 +145,23 @@ class Keyboard:
                 print(file=sys.stderr)
                 return None
             except _Withdrawn:
-                if not request.question:
-                    self._draft = self._typed() if self._prompted else draft
-                print("\r\x1b[K" if sys.stderr.isatty() else "\n", end="", file=sys.stderr, flush=True)
+                self._draft.set_aside(self._typed() if self._prompted else draft)
+                _erase_prompt()
                 raise
 
     def _input(self, prompt: str, draft: str) -> str:
+        import readline
+
+        def restore() -> None:
+            readline.insert_text(draft)
+            self._prompted = True
+
         self._prompted = False
-        if self._editing:
-            import readline
-
-            def restore() -> None:
-                readline.insert_text(draft)
-                self._prompted = True
-
-            readline.parse_and_bind("set enable-bracketed-paste on")  # pasted lines are one message
-            readline.set_startup_hook(restore)
-        else:
-            print(prompt, end="", file=sys.stderr, flush=True)
+        readline.parse_and_bind("set enable-bracketed-paste on")  # pasted lines are one message
+        readline.set_startup_hook(restore)
         try:
             self._reading = True
-            return input(prompt if self._editing else "")
+            return input(prompt)
         finally:
             self._reading = False
 
@@ -149,3 +177,23 @@ class Keyboard:
         if self._reading:
             self._reading = False
             raise reason
+
+
+async def _prompt(prompt: str, line: Line) -> str | None:
+    print(prompt, end="", file=sys.stderr, flush=True)
+    line.show()
+    try:
+        return await line.read()
+    except trio.Cancelled:
+        line.set_aside(line.text)
+        _erase_prompt()
+        raise
+
+
+def _erase_prompt() -> None:
+    print("\r\x1b[K" if sys.stderr.isatty() else "\n", end="", file=sys.stderr, flush=True)
+
+
+def _give_up(line: Line) -> None:
+    if text := line.take().strip():
+        note(f"Not sent: {text}", "yellow")
