@@ -294,6 +294,18 @@ async def test_the_task_outlasts_the_tool_output_that_followed_it(serve_model, m
     assert all("line" in result for request in model.requests for result in results(request))
 
 
+@pytest.mark.parametrize("plan", ["Plan.", "x" * 3000], ids=["short answer", "long answer"])
+async def test_the_task_stays_when_one_round_fills_the_context(serve_model, model, tmp_path, plan):
+    model.replies += [[say("OK.")], [say(plan)], [call("read_file", {"path": "f"}, n) for n in range(3)]]
+    async with serve_model(context_tokens=4000, tools=["read"]) as server:
+        (tmp_path / "app/f").write_text("line\n" * 1000)
+        session = await server.api.create("local", workspace="app")
+        for text in "Rename foo", "Plan it", "Do it":
+            await server.api.turn(session, text)
+    assert prompts(model.requests[-1]) == ["Rename foo", "Plan it", "Do it"]
+    assert len(json.dumps(model.requests[-1])) < 4000 * 3
+
+
 async def test_old_talk_leaves_room_for_this_turns_tool_output(serve_model, model, tmp_path):
     async with serve_model(context_tokens=4000, tools=["read"]) as server:
         (tmp_path / "app/f").write_text("line\n" * 200)

@@ -15,7 +15,7 @@ NO_ANSWER = "[This turn was stopped before it was answered.]"
 WITHHELD = "[Left out: the endpoint's content filter refused it.]"
 OVERHEAD = 64  # of a message, in bytes
 MIN_RESULT = 500
-PROMPT_SHARE = 4  # when room is short, an earlier prompt gets a quarter of it
+PROMPT_SHARE = 4  # when room is short, an earlier prompt or final answer gets a quarter of it
 TALK_SHARE = 3  # and this part of it is for prompts and final answers whose tool calls are dropped
 # Dropping more than is needed keeps the start the same for some rounds, so the endpoint's cache holds.
 REFILL = 0.8
@@ -87,6 +87,11 @@ class _Exchange:
     def set_prompt(self, prompt: str) -> None:
         self.prompt, self.prompt_size = prompt, size_of(prompt)
 
+    def abridge(self, limit: int) -> None:
+        self.set_prompt(abridge(self.prompt, limit))
+        if self.rounds and (last := self.rounds[-1]).size > limit and not last.answer.calls:
+            self.rounds[-1] = Round(Answer(abridge(last.answer.text, limit)))
+
     @property
     def size(self) -> int:
         return self.prompt_size + sum(round.size for round in self.rounds)
@@ -128,36 +133,33 @@ class Conversation:
             exchange.set_prompt(WITHHELD)
 
     def fit(self, budget: int) -> None:
-        """This Turn's prompt and last round always stay."""
+        """Give up what matters least first. The talk around tool calls holds the task, so it goes late."""
         if self.size <= budget:
             return
-        for exchange in list(self._exchanges)[:-1]:  # one huge paste should not push out all before it
-            exchange.set_prompt(abridge(exchange.prompt, budget // PROMPT_SHARE))
-        self._drop_oldest(budget)
+        *earlier, current = self._exchanges
+        for exchange in earlier:  # one huge paste or answer should not push out all before it
+            exchange.abridge(budget // PROMPT_SHARE)
+        excess = self.size - int(budget * REFILL)
+        for exchange in earlier:
+            while excess > 0 and exchange.rounds and exchange.rounds[0].answer.calls:
+                excess -= exchange.rounds.popleft().size
+        excess -= self._drop_turns(min(excess, self.size - current.size - budget // TALK_SHARE))
+        while excess > 0 and len(current.rounds) > 1:
+            excess -= current.rounds.popleft().size
         if (size := self.size) > budget and (round := self.last_round) and round.results:
             rest = size - sum(map(size_of, round.results.values()))
-            share = max((budget - rest) // len(round.results) - 2 * OVERHEAD, MIN_RESULT)
+            share = (int(budget * REFILL) - rest) // len(round.results)
             for index, text in round.results.items():
-                round.set_result(index, abridge(text, share))
+                unescaped = share * len(text.encode()) // size_of(text)
+                round.set_result(index, abridge(text, max(unescaped, MIN_RESULT)))
+        self._drop_turns(self.size - budget)
 
-    def _drop_oldest(self, budget: int) -> None:
-        """Rounds of tool calls go first, each with its results. The talk around them holds the task."""
-        size, last = self.size, self.last_round
-        talk, talk_size = deque[_Exchange](), 0
-        while size > budget * REFILL:
-            rounds = self._exchanges[0].rounds
-            room = talk_size <= budget // TALK_SHARE
-            if room and rounds and rounds[0].answer.calls and rounds[0] is not last:
-                size -= rounds.popleft().size
-            elif room and len(self._exchanges) > 1:
-                talk.append(self._exchanges.popleft())
-                talk_size += talk[-1].size
-            elif talk:
-                dropped = talk.popleft().size
-                size, talk_size = size - dropped, talk_size - dropped
-            else:
-                break
-        self._exchanges.extendleft(reversed(talk))
+    def _drop_turns(self, size: int) -> int:
+        """The oldest, until `size` is freed or only this one is left. Returns what was freed."""
+        freed = 0
+        while freed < size and len(self._exchanges) > 1:
+            freed += self._exchanges.popleft().size
+        return freed
 
     def messages(self) -> Iterator[dict[str, Any]]:
         for exchange in self._exchanges:

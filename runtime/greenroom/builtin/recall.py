@@ -21,12 +21,11 @@ async def recall(turn: Turn, budget: int) -> list[Entry]:
             entry, turn_id = msgspec.convert(memory.value, Entry), memory.turn_id
         except msgspec.ValidationError:
             break  # another kind of agent had this name then
-        weight = min(size_of(entry), budget // PROMPT_SHARE if isinstance(entry, Prompt) else budget)
+        is_talk = isinstance(entry, Prompt) or (isinstance(entry, Answer) and not entry.calls)
+        weight = min(size_of(entry), budget // PROMPT_SHARE if is_talk else budget)
         is_result = isinstance(entry, Result)
         entries.append(msgspec.structs.replace(entry, text=NO_ROOM) if is_result and passed else entry)
-        size += weight
-        if isinstance(entry, Prompt) or (isinstance(entry, Answer) and not entry.calls):
-            talk += weight
+        size, talk = size + weight, talk + weight * is_talk
         if passed or (size > budget and not is_result):  # a round is taken whole
             passed += max(weight, MIN_PASSED)
         enough_talk = isinstance(entry, Prompt) and talk > budget // TALK_SHARE
