@@ -16,7 +16,7 @@ from pathlib import Path
 import trio
 
 from greenroom_storage import backup as sqlite
-from greenroom_storage.blobs import Blobs, Key, claim, remove_tree
+from greenroom_storage.blobs import Blobs, Key, claim, remove_entry
 from greenroom_storage.database import Database, open_to_read, sqlite_path
 from greenroom_storage.errors import Invalid, Unavailable
 from greenroom_storage.queries import audit
@@ -64,7 +64,7 @@ async def back_up(settings: Settings, folder: Path, on_progress: OnProgress = la
             )
         except BaseException:
             for entry in sorted(folder.iterdir(), key=lambda entry: entry.name == DATABASE):
-                remove_tree(entry)
+                remove_entry(entry)
             raise
 
 

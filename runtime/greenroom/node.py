@@ -85,12 +85,6 @@ async def open_node(
 
 
 def _prepare_data_dir(settings: Settings, catalog: Catalog) -> None:
-    if local.is_backup(settings.data_dir) and not settings.self_contained:
-        raise SetupError(
-            "backup_not_used",
-            f"{settings.data_dir} is a backup with its own database and blobs, but the settings name others. "
-            f"Leave out `database` and `blobs` or, if you have moved them, delete {local.BACKUP_FILE} there.",
-        )
     make_data_dir(settings.data_dir)
     policies = [agent.processes for agent in catalog.agents.values()]
     mounts = [path for policy in policies for path in (*policy.mounts, *policy.writable_mounts)]

@@ -3,7 +3,7 @@
 import trio
 
 from greenroom_actors.inventory import Inventory
-from greenroom_storage.blobs import Blobs, remove_tree
+from greenroom_storage.blobs import Blobs, remove_entry
 from greenroom_storage.database import open_database, open_to_read
 from greenroom_storage.errors import SetupError
 from greenroom_storage.queries import store
@@ -34,7 +34,7 @@ async def mark_restored(settings: Settings, prune: bool) -> int:
                     await trio.to_thread.run_sync(blobs.delete, (stray.session_id, stray.key))
                 else:
                     await trio.to_thread.run_sync(
-                        remove_tree, settings.data_dir / "sessions" / stray.session_id
+                        remove_entry, settings.data_dir / "sessions" / stray.session_id
                     )
             pruned, more = pruned + len(report.blockers), report.unlisted > 0
         return pruned

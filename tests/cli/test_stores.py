@@ -59,10 +59,14 @@ def test_a_backup_is_checked_itself_whatever_the_settings_name(greenroom, tmp_pa
     [blob] = (tmp_path / "copy/blobs" / session).iterdir()
     blob.unlink()
     assert "[missing_blob]" in greenroom("inventory", "--data-dir", "copy").out
+    for command in ["mark-restored"], ["backup", "again"], ["keys", "create", "--actor", "a"]:
+        assert "[backup_not_used]" in greenroom(*command, "--data-dir", "copy").code
 
 
 def test_pruning_touches_only_the_restored_store(greenroom, server, tmp_path):
     assert greenroom("backup", "copy").code == 0
+    (tmp_path / "copy/backup.txt").unlink()  # as another tool would have copied it
+    (tmp_path / "greenroom.toml").write_text('blobs = "data/blobs"')
     strays = [tmp_path / store / "sessions/later/file" for store in ("data", "copy")]
     for stray in strays:
         stray.parent.mkdir(parents=True)
@@ -70,6 +74,7 @@ def test_pruning_touches_only_the_restored_store(greenroom, server, tmp_path):
     (tmp_path / "copy/sessions/.DS_Store").touch()
     prune = ["mark-restored", "--prune", "--database", "sqlite:///copy/greenroom.db", "--blobs", "copy/blobs"]
     assert "[store_incomplete]" in greenroom(*prune).code
+    assert "[store_incomplete]" in greenroom(*prune[:2], "--data-dir", "copy").code
     assert "[data_dir_in_use]" in greenroom(*prune, "--data-dir", "data").code
     assert greenroom(*prune, "--data-dir", "copy").out.startswith("Deleted 2 ")
     assert [stray.exists() for stray in strays] == [True, False]

@@ -59,13 +59,15 @@ def mark_restored(
 
     from .. import restore
 
-    if prune and database and not (blobs and target.data_dir):
+    settings = _settings(target, database, blobs)
+    unnamed = not target.data_dir or (settings.database and not database) or (settings.blobs and not blobs)
+    if prune and (target.data_dir or database or blobs) and unnamed:
         raise Invalid(
             "store_incomplete",
-            "With --database, --prune needs --blobs and --data-dir too: "
+            "With one of --data-dir, --database and --blobs, --prune needs the others too: "
             "those of the settings may be another server's.",
         )
-    pruned = trio.run(restore.mark_restored, _settings(target, database, blobs), prune)
+    pruned = trio.run(restore.mark_restored, settings, prune)
     if prune:
         write(f"Deleted {pruned:,} blobs and folders that the database does not know.\n")
     write("At its next start the store takes a new id, and its unfinished Turns end.\n")

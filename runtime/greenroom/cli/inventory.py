@@ -39,10 +39,9 @@ def inventory(
 
             from ..settings import load_settings
 
+            if (folder := target.folder) and local.is_backup(folder):
+                database, blobs = database or f"sqlite:///{folder}/greenroom.db", blobs or f"{folder}/blobs"
             settings = load_settings(target.config, data_dir=target.data_dir, database=database, blobs=blobs)
-            if local.is_backup(settings.data_dir):  # the file and the variables name the original's
-                own = {"database": database and settings.database, "blobs": blobs and settings.blobs}
-                settings = settings.model_copy(update=own)
             report = trio.run(_read_directly, settings, session, on_progress)
         else:
             report = target.client.inventory(session and target.session_id(session), on_progress=on_progress)

@@ -15,7 +15,7 @@ from greenroom_storage.database import sqlite_path
 from greenroom_storage.errors import SetupError
 from greenroom_storage.paths import expand_home
 
-from ..local import default_data_dir
+from ..local import BACKUP_FILE, default_data_dir, is_backup
 from .agents import AcpSettings, AgentSettings
 from .blobs import S3Settings, anchor_blobs, locate_blobs
 from .operating import LimitSettings, LogSettings, TlsSettings
@@ -106,12 +106,6 @@ class Settings(Section):
         return locate_blobs(self.blobs, self.s3) if self.blobs else self.data_dir / "blobs"
 
     @property
-    def self_contained(self) -> bool:
-        """Whether the database and the blobs are the data directory's own."""
-        own = self.model_copy(update={"database": None, "blobs": None})
-        return (self.database_url, self.blob_location) == (own.database_url, own.blob_location)
-
-    @property
     def database_url(self) -> str:
         return self.database or f"sqlite:///{self.data_dir / 'greenroom.db'}"
 
@@ -149,7 +143,21 @@ def load_settings(config: Path | str | None = None, *, search: bool = True, **ar
         anchored["tls"] = settings.tls.anchored(base("tls"))
     if settings.blobs:
         anchored["blobs"] = anchor_blobs(settings.blobs, base("blobs"))
-    return settings.model_copy(update=anchored)
+    settings = settings.model_copy(update=anchored)
+    if is_backup(settings.data_dir):
+        _require_own_store(settings)
+    return settings
+
+
+def _require_own_store(settings: Settings) -> None:
+    """The file and the variables may well name the original's."""
+    own = settings.model_copy(update={"database": None, "blobs": None})
+    if (settings.database_url, settings.blob_location) != (own.database_url, own.blob_location):
+        raise SetupError(
+            "backup_not_used",
+            f"{settings.data_dir} is a backup with its own database and blobs, but the settings name others. "
+            f"Leave out `database` and `blobs` or, if you have moved them, delete {BACKUP_FILE} there.",
+        )
 
 
 def _read(path: Path) -> dict[str, Any]:

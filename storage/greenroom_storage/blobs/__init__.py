@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .bucket import Bucket, BucketStore
-from .folder import FolderStore, remove_tree
+from .folder import FolderStore, remove_entry, remove_tree
 
-__all__ = ["Blob", "Blobs", "Bucket", "Key", "Location", "remove_tree"]
+__all__ = ["Blob", "Blobs", "Bucket", "Key", "Location", "remove_entry", "remove_tree"]
 
 Key = tuple[str, str]
 """A Session's id and a file name."""

@@ -5,7 +5,6 @@ import glob
 import os
 import re
 import shutil
-import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -76,11 +75,13 @@ class FolderStore:
         remove_tree(self._root / prefix)
 
 
+def remove_entry(path: Path) -> None:
+    remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+
+
 def remove_tree(root: Path) -> None:
-    """Remove whatever is there, even a folder with read-only folders in it, such as Go's module cache."""
+    """Remove a folder if it exists, even one with read-only folders in it, such as Go's module cache."""
     with suppress(FileNotFoundError):
-        if not stat.S_ISDIR(root.lstat().st_mode):
-            return root.unlink()
         try:
             shutil.rmtree(root)
         except PermissionError:
