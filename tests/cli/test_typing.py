@@ -65,6 +65,25 @@ def test_a_half_typed_line_outlasts_an_approval_and_does_not_answer_it(client, t
         terminal.expect("\n> y")
 
 
+def test_a_spare_enter_shows_a_line_that_was_set_aside_and_does_not_send_it(client, tmp_path):
+    wait = script(["run", "until [ -e go ]; do sleep .05; done"], ["approve", "x"], "hang")
+    with Terminal("chat", "-a", "scripted") as terminal:
+        terminal.expect("> ")
+        terminal.type(f"{wait}\n")
+        terminal.expect("Allow? [y/n] ")
+        terminal.type("y\nhalf")
+        terminal.expect("half")
+        (tmp_path / "app/go").touch()
+        terminal.expect("Allow? [y/n] ")
+        terminal.type("y\n")
+        terminal.expect("[True]")
+        terminal.type("\n")
+        terminal.expect("half")
+        terminal.type(" done\n")
+        terminal.expect("Queued.")
+        assert queued(client) == ["half done"]
+
+
 def test_a_line_entered_ahead_of_an_approval_does_not_answer_it(server):
     with Terminal("chat", "-a", "scripted", script(["approve", "run"])) as terminal:
         terminal.type("y\n")

@@ -106,7 +106,9 @@ class Keyboard:
                 print(file=sys.stderr)
             self._draft.set_aside(self._draft.text)
             try:
-                return await _prompt(prompt, answer)
+                given = await _prompt(prompt, answer, answer.read_first)
+                self._draft.text += answer.take()  # typed on, straight after the answer
+                return given
             finally:
                 _give_up(answer)
 
@@ -117,7 +119,7 @@ class Keyboard:
     async def read(self, prompt: str) -> str | None:
         """A message, or None at Ctrl-D. If cancelled, a half-typed one comes back with the next prompt."""
         if self._draft.entered or not self._editing:
-            return await _prompt(prompt, self._draft)
+            return await _prompt(prompt, self._draft, self._draft.read)
         reply: Future[str | None] = Future()
         done = when_done(reply)
         self._requests.put(_Request(prompt, reply))
@@ -179,11 +181,11 @@ class Keyboard:
             raise reason
 
 
-async def _prompt(prompt: str, line: Line) -> str | None:
+async def _prompt(prompt: str, line: Line, read: Callable[[], Awaitable[str | None]]) -> str | None:
     print(prompt, end="", file=sys.stderr, flush=True)
     line.show()
     try:
-        return await line.read()
+        return await read()
     except trio.Cancelled:
         line.set_aside(line.text)
         _erase_prompt()

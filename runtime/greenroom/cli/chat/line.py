@@ -44,6 +44,16 @@ class Line:
         self._echo("\n")
         return None
 
+    async def read_first(self) -> str | None:
+        """As `read`, but what follows the first Enter stays in `text`."""
+        while "\n" not in self.text and not self._ended:
+            await trio.lowlevel.wait_readable(0)
+            self._take_keys()
+        if "\n" not in self.text:
+            return await self.read()
+        first, _, self.text = self.text.partition("\n")
+        return first
+
     def catch_up(self) -> bool:
         """Takes in all that has been typed. Returns whether there was any."""
         typed = False
@@ -65,9 +75,11 @@ class Line:
         self._echo(self.text)
 
     def _take_keys(self) -> None:
+        keys = os.read(0, 2**16)
         if not self._shown:
             self.show()
-        keys = os.read(0, 2**16)
+            if self.text and keys in (b"\r", b"\n"):  # a spare Enter must not send what was not on the screen
+                return
         for key in _KEYS.finditer(re.sub(r"\r\n?", "\n", self._decoder.decode(keys)) if keys else _CTRL_D):
             if key["text"]:
                 self.text += key[0]
