@@ -2,8 +2,10 @@
 
 import random
 
+import anyio
 import pytest
 import trio
+import trio.testing
 
 from greenroom import ApiError, AsyncClient
 from tests.support.agents import script
@@ -115,6 +117,38 @@ async def test_losing_access_ends_a_stream_with_the_reason(server, client, watch
         with pytest.raises(ApiError) as raised:
             await anext(stream)
     assert raised.value.code == code
+
+
+async def test_a_session_that_is_gone_is_named_once_and_the_others_go_on(client):
+    gone = (await client.create_session()).id
+    await client.delete_session(gone)
+    async with client.subscribe({gone: 0, (kept := await finished(client)): 0}) as stream:
+        events = []
+        with pytest.raises(ApiError) as raised:
+            async for event in stream:
+                events.append(event)
+        await client.submit(kept, script())
+        while sum(event.terminal for event in events) < 2:
+            events.append(await anext(stream))
+    assert (raised.value.code, raised.value.details["session_id"]) == ("session_not_found", gone)
+    assert [event.sequence for event in events] == [*range(1, len(events) + 1)]
+
+
+async def test_a_reply_that_was_left_early_still_has_its_whole_text(client):
+    async with await client.ask(script(["say", "one"], ["approve", "x"]), agent="scripted") as reply:
+        assert await anext(reply) == "one"
+    await client.answer(await eventually(lambda: client.pending_action(reply.session_id)), True)
+    assert await reply.text() == "one\n\n[True]"
+
+
+async def test_a_second_reader_is_refused_instead_of_doubling_the_text(client):
+    reply = await client.ask(script("hang"), agent="scripted")
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(reply.text)
+        await trio.testing.wait_all_tasks_blocked()
+        with pytest.raises(anyio.BusyResourceError):
+            await reply.text()
+        nursery.cancel_scope.cancel()
 
 
 async def test_one_socket_follows_many_sessions_each_from_its_cursor(client):

@@ -101,6 +101,11 @@ class Follower:
                         subscribe(session_id)
                     case socket.Ended(session_id) if session_id in self._cursors:
                         raise connection_lost(connection.url)  # subscribing again names a lasting reason
+                    case socket.Refusal(str(session_id), 404, error):
+                        self._cursors.pop(session_id, None)  # so that the next read goes on with the others
+                        refusal = ApiError.from_error(404, error)
+                        refusal.details["session_id"] = session_id
+                        raise refusal
                     case socket.Refusal(_, status, error):
                         raise ApiError.from_error(status, error)
                 yield events

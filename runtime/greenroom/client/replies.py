@@ -51,6 +51,7 @@ class AsyncReply(AsyncStream[str]):
 
     async def text(self) -> str:
         """Wait for the whole answer. Unlike the pieces, it leaves out text that the agent retracted."""
+        self._ended = False  # it may have been left early
         while await self.next_batch():
             pass
         return self._so_far()

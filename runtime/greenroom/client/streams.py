@@ -10,6 +10,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Generic, Protocol, Self, TypeVar
 
+import anyio
+
 from greenroom_storage.errors import GreenroomError
 
 from .transport import Backoff, Transport
@@ -31,6 +33,7 @@ class AsyncStream(Generic[T]):
         self._running: AsyncGenerator[list[T]] | None = None
         self._unread: deque[T] = deque()
         self._ended = False
+        self._one_reader = anyio.ResourceGuard("reading")  # a second would open a connection of its own
 
     async def next_batch(self) -> list[T]:
         """All that has arrived, waiting only if that is nothing. Empty at the end."""
@@ -39,7 +42,8 @@ class AsyncStream(Generic[T]):
         while not batch and not self._ended:
             running, self._running = self._running or self._source(), None
             try:
-                batch = await anext(running)
+                with self._one_reader:
+                    batch = await anext(running)
                 self._running = running
             except StopAsyncIteration:
                 self._ended = True
@@ -47,8 +51,9 @@ class AsyncStream(Generic[T]):
 
     async def aclose(self) -> None:
         self._ended = True
-        if self._running:
-            await self._running.aclose()
+        running, self._running = self._running, None
+        if running:
+            await running.aclose()
 
     def __aiter__(self) -> AsyncIterator[T]:
         return self
