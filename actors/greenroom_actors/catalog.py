@@ -1,14 +1,14 @@
 """The agents and Workspaces that the operator offers."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import msgspec
 
-from greenroom_storage.errors import Unavailable
+from greenroom_storage.errors import Conflict, Unavailable
 from greenroom_storage.records.sessions import ApprovalMode, Session
 
 from .access.principal import Principal
@@ -62,6 +62,7 @@ class Offer(msgspec.Struct, frozen=True):
 
     agents: dict[str, dict[str, Any]]
     workspaces: dict[str, dict[str, Any]]
+    paths: list[bytes] = []  # of those, and of its private files: a shared folder may hold them
 
     def covers(self, session: Session) -> bool:
         return session.agent_id in self.agents and session.workspace_id in (None, *self.workspaces)
@@ -73,6 +74,8 @@ class Catalog:
     def __init__(self, agents: Mapping[str, Agent], workspaces: Mapping[str, Workspace]) -> None:
         self.agents = self.own_agents = agents
         self.workspaces = self.own_workspaces = workspaces
+        self.guarded = frozenset(workspace.path for workspace in workspaces.values())  # from other Sessions
+        self._others: Sequence[Offer] = ()
         self.offer = Offer(
             {name: _terms(agent, "runner", "processes") for name, agent in agents.items()},
             {name: _terms(workspace, "path", "implicit") for name, workspace in workspaces.items()},
@@ -81,7 +84,17 @@ class Catalog:
     def runs_here(self, session: Session) -> bool:
         return self.offer.covers(session)
 
-    def learn(self, offers: Iterable[Offer]) -> None:
+    def require_here(self, session: Session) -> None:
+        if self.runs_here(session):
+            return
+        if any(offer.covers(session) for offer in self._others):
+            raise offered_elsewhere()
+        raise Conflict(
+            "workspace_unavailable",
+            f"No node has both the agent {session.agent_id!r} and the Workspace {session.workspace_id!r}.",
+        )
+
+    def learn(self, offers: Sequence[Offer]) -> None:
         """Replace what is known of the other nodes. On a name that both have, our own settings hold."""
         agents, workspaces = dict(self.own_agents), dict(self.own_workspaces)
         for offer in offers:
@@ -89,7 +102,9 @@ class Catalog:
                 agents.setdefault(name, Agent(runner=_run_elsewhere, **terms))
             for name, terms in offer.workspaces.items():
                 workspaces.setdefault(name, Workspace(path=Path(os.devnull), **terms))
-        self.agents, self.workspaces = agents, workspaces
+            # They stay guarded when their node has gone.
+            self.guarded |= {Path(os.fsdecode(path)) for path in offer.paths}
+        self.agents, self.workspaces, self._others = agents, workspaces, offers
 
 
 def _terms(entry: Agent | Workspace, *private: str) -> dict[str, Any]:

@@ -39,8 +39,7 @@ class Core:
     def __init__(self, database: Database, catalog: Catalog, options: Options) -> None:
         self.rechecker = Rechecker(database, options.recheck_interval)
         self.credentials = Credentials(database, options, self.rechecker)
-        folders = [workspace.path for workspace in catalog.workspaces.values()]
-        launcher = Launcher(options, folders, self.credentials.others_can_sign_in)
+        launcher = Launcher(options, lambda: catalog.guarded, self.credentials.others_can_sign_in)
         self.blobs = Blobs(options.blobs, options.keep_free_bytes)
         publications = Publications(database, self.blobs, options.quotas)
         committer = Committer(database, patience=options.lease if database.link else 0)

@@ -3,12 +3,17 @@
 import pytest
 import trio
 
-from greenroom_storage.queries import cluster, heads
+from greenroom_storage.drivers.postgres import PostgresTransaction
+from greenroom_storage.errors import SetupError
+from greenroom_storage.queries import access, cluster, heads
+from greenroom_storage.values import now_ms
 from tests.outputs.test_artifacts import AGENTS
+from tests.processes.support import needs_sandbox
 from tests.support.agents import echo, script
 from tests.support.api import ENDINGS, SESSIONS, eventually, ok, refusal, text_of
 from tests.support.ledger import ledger
 from tests.support.revocation import check_revoked_key
+from tests.support.servers import ADMIN_KEY
 from tests.support.socket import open_socket
 
 from .conftest import acquainted
@@ -172,6 +177,65 @@ async def test_a_node_serves_an_agent_and_a_workspace_that_only_another_has(node
         async with node("a", **offers) as a:
             await acquainted(a, b)
             assert text_of(await b.api.turn(session, "back")) == "You said: back"
+
+
+async def test_an_agent_and_a_workspace_that_no_node_has_together_are_refused(node, tmp_path):
+    async with (
+        node("a", agents={"special": echo}) as a,
+        node("b", workspaces={"special": {"path": tmp_path}}) as b,
+    ):
+        await acquainted(a, b)
+        body = {"agent_id": "special", "workspace": {"workspace_id": "special"}}
+        for api in a.api, b.api:
+            assert refusal(await api.command("POST", SESSIONS, body)) == (409, "workspace_unavailable")
+
+
+@needs_sandbox
+async def test_a_sandbox_hides_what_is_another_nodes(node, tmp_path):
+    for name in "open", "hr", "b":
+        (tmp_path / "app" / name).mkdir(parents=True)
+        (tmp_path / "app" / name / "file").write_text(f"[{name}]")
+
+    async def peek(turn):
+        await turn.say((await turn.run("cat */file")).stdout + str(await turn.search_files(r"\[(hr|b)")))
+
+    async with node("a", agents={"peek": {"python": peek, "sandbox": True, "approval": "yolo"}}) as a:
+        async with node("app/b", workspaces={"hr": {"path": tmp_path / "app/hr"}}) as b:
+            await acquainted(a, b)
+        assert text_of(await a.api.turn(await a.api.create("peek", workspace="app"), "go")) == "[open][]"
+
+
+async def test_the_administrators_key_changes_only_for_a_new_one(node):
+    new = f"{ADMIN_KEY}-new"
+    async with node("a") as a:
+
+        async def living():
+            return {key.digest for key in await a.database.read(access.credentials, now_ms(), ["key"])}
+
+        before = await living()
+        async with node("b", api_key=None):
+            assert before < await living()
+        async with node("b", api_key=new):
+            with pytest.raises(SetupError, match="was revoked"):
+                async with node("c"):
+                    pass
+            ok(await (await a.client(new)).get(SESSIONS))
+            assert not before & await living()
+
+
+async def test_a_seat_is_never_empty_while_its_node_restarts(node, monkeypatch):
+    fetch, seats = PostgresTransaction.fetch, []
+
+    async def looking(tx, sql, *args):
+        rows = await fetch(tx, sql, *args)
+        if sql.startswith("DELETE FROM nodes WHERE seat"):
+            seats.extend(await fetch(tx, "SELECT COUNT(*) FROM nodes"))
+        return rows
+
+    async with node("a"):
+        monkeypatch.setattr(PostgresTransaction, "fetch", looking)
+    async with node("a"):
+        assert seats == [(1,)]
 
 
 async def test_nodes_that_start_together_create_the_schema_once_and_keep_their_own_keys(node):

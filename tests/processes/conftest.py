@@ -18,7 +18,7 @@ def open_place(tmp_path):
         options = Options(
             tmp_path / data, tmp_path / data / "blobs", tuple(tmp_path / path for path in private)
         )
-        launcher = Launcher(options, [tmp_path / folder for folder in (root, *others)], is_shared)
+        launcher = Launcher(options, lambda: [tmp_path / folder for folder in (root, *others)], is_shared)
         return launcher, await launcher.place(
             session, tmp_path / root, tmp_path / root, ProcessPolicy(**policy)
         )

@@ -24,7 +24,7 @@ from greenroom_actors.processes.launcher import Launcher
 from greenroom_actors.processes.policy import ProcessPolicy
 
 async def main(root, sandbox, mark, command):
-    launcher = Launcher(Options(root / "data", root / "blobs"), [], None)
+    launcher = Launcher(Options(root / "data", root / "blobs"), list, None)
     place = await launcher.place("s", root, root, ProcessPolicy(sandbox == "True", env={"MARK": mark}))
     async with launcher.launch(["sh", "-c", command], place):
         await trio.sleep_forever()

@@ -101,10 +101,8 @@ class Credentials:
         """
         seat = "" if given else self._options.seat
         key = _key(secret, *ADMIN, label="start-up key", startup=True, seat=seat)
-        found = await self._database.write(access.replace_startup_key, key)
-        if found is None or found.kind != "key" or (found.tenant, found.actor) != ADMIN:
-            return None
-        return Principal(*ADMIN, found)
+        found = await self._database.write(access.replace_startup_key, key, self._options.seat)
+        return Principal(*ADMIN, found) if found else None
 
     async def others_can_sign_in(self) -> bool:
         """Whether the server is shared, so that commands must be sandboxed."""

@@ -1,5 +1,6 @@
 """This node's lease, and what it knows of the others. One statement renews the one and reads the rest."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
@@ -33,7 +34,9 @@ class Membership:
         self._link = link
         self._catalog = catalog
         self._lease = options.lease
-        self._node = Node(link.node_id, options.seat or link.node_id, 0, msgspec.json.encode(catalog.offer))
+        paths = [*map(os.fsencode, (*catalog.guarded, options.data_dir, *options.private_paths))]
+        offer = msgspec.json.encode(msgspec.structs.replace(catalog.offer, paths=paths))
+        self._node = Node(link.node_id, options.seat or link.node_id, 0, offer)
         # Counted from before each renewal, so it falls before the database's. Trio's clock may be virtual.
         self._deadline = 0.0
         self._hurried = trio.Event()
@@ -53,7 +56,7 @@ class Membership:
         self._hurried.set()
 
     async def join(self) -> None:
-        await self._link.run_aside(cluster.vacate, self._node.seat)
+        await self._link.run_aside(cluster.take_seat, self._node, int(self._lease * 1000))
         await self.renew()
         await self.renew()  # of two nodes that join together, each misses the other the first time
 

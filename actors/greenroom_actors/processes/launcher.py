@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -24,11 +24,12 @@ _KEEPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")
 
 class Launcher:
     def __init__(
-        self, options: Options, workspaces: Sequence[Path], shared: Callable[[], Awaitable[bool]]
+        self, options: Options, guarded: Callable[[], Iterable[Path]], shared: Callable[[], Awaitable[bool]]
     ) -> None:
+        """`guarded` gives the Workspaces, and all that is another node's."""
         self._options = options
         self._private = [options.data_dir, *options.private_paths]
-        self._workspaces = workspaces
+        self._guarded = guarded
         self._shared = shared
 
     async def place(self, session_id: str, root: Path, cwd: Path, policy: ProcessPolicy) -> Place:
@@ -45,7 +46,7 @@ class Launcher:
         """What file tools, which run in the server's process, keep out of: no less than a sandbox does."""
         others = []
         if await self._sandboxes(policy):
-            others = [path for path in self._workspaces if path != root]
+            others = [path for path in self._guarded() if path != root]
             code = await trio.to_thread.run_sync(sandbox.own_code)
             await trio.to_thread.run_sync(self._check_root, root, code)
             others += [path for path in code if path.is_relative_to(root)]
@@ -83,7 +84,7 @@ class Launcher:
 
     async def layout(self, place: Place) -> sandbox.Layout:
         """What a sandbox in `place` shows."""
-        return await trio.to_thread.run_sync(sandbox.lay_out, place, self._private, self._workspaces)
+        return await trio.to_thread.run_sync(sandbox.lay_out, place, self._private, self._guarded())
 
     def environment(self, place: Place) -> dict[str, str]:
         passed = {

@@ -117,6 +117,7 @@ class SessionActor:
         if self._log.head.frozen:
             raise session_frozen()
         if isinstance(command, commands.Create | commands.Submit | commands.ResumeQueue):
+            self._context.catalog.require_here(self._state.session)
             await occupancy.move_in(self._state)
         match command:
             case commands.Create(operation, texts):

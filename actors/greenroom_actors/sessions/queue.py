@@ -17,7 +17,6 @@ from greenroom_storage.values import now_ms
 
 from ..access.principal import Principal
 from ..access.rights import view_of
-from ..catalog import offered_elsewhere
 from ..projection.bodies import PAGE_BUDGET, input_size
 from .commands import Submit
 from .state import SessionState
@@ -97,8 +96,7 @@ class Queue:
                 raise Forbidden("session_operation_forbidden", "The sender is no longer an operator.")
             view.require_workspace()
             view.require_agent(catalog)
-            if not catalog.runs_here(view.session):
-                raise offered_elsewhere()
+            catalog.require_here(view.session)
         except Forbidden as refusal:
             self._remove(entry.turn_id, entry.size, change="refused", reason=refusal.code)
             return False

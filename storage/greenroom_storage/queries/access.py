@@ -5,6 +5,7 @@ from msgspec.structs import astuple
 from ..drivers import Transaction
 from ..records.access import Credential, CredentialKind, Grant
 from ..schema.access import CREDENTIALS, GRANTS
+from . import cluster
 
 # A credential with its parent and its key. None of the three may be revoked or expired at `$1`.
 _LINEAGE = "credentials c JOIN credentials p ON p.id = c.parent_id JOIN credentials k ON k.id = c.key_id"
@@ -34,16 +35,21 @@ async def others_can_sign_in(tx: Transaction, now: int, tenant: str, actor: str)
     return bool(rows)
 
 
-async def replace_startup_key(tx: Transaction, key: Credential) -> Credential | None:
-    """End the other start-up keys, though one node's never ends another's. None if this one was revoked."""
-    await tx.fetch(
-        "DELETE FROM credentials WHERE kind = 'key' AND startup AND digest <> $1 AND revoked_at IS NULL"
-        " AND ($2 = '' OR seat IN ('', $2))",
-        key.digest,
-        key.seat,
-    )
+async def replace_startup_key(tx: Transaction, key: Credential, seat: str) -> Credential | None:
+    """End the start-up keys that `key` replaces. None if it was revoked, or is another actor's."""
     await tx.execute_many(f"{CREDENTIALS.insert} ON CONFLICT DO NOTHING", [astuple(key)])
-    return await credential(tx, key.created_at, key.digest)
+    found = await credential(tx, key.created_at, key.digest)
+    if found is None or (found.kind, found.tenant, found.actor) != ("key", key.tenant, key.actor):
+        return None
+    others = "kind = 'key' AND startup AND digest <> $1 AND revoked_at IS NULL"
+    if not await cluster.has_peers(tx, seat):
+        sql = f"DELETE FROM credentials WHERE {others} AND ($2 = '' OR seat IN ('', $2))"
+        await tx.fetch(sql, key.digest, key.seat)
+    else:
+        # A key that a node made ends only its own last one. None is forgotten, or a restart could revive it.
+        sql = f"UPDATE credentials SET revoked_at = $3 WHERE {others} AND $2 IN ('', seat)"
+        await tx.fetch(sql, key.digest, key.seat, key.created_at)
+    return found
 
 
 async def revoke(tx: Transaction, now: int, credential_id: str) -> Credential | None:

@@ -1,4 +1,4 @@
-"""Leases, the inbox, and following other nodes' Sessions. Only PostgreSQL runs these."""
+"""Leases, the inbox, and following other nodes' Sessions. On SQLite there are no nodes."""
 
 from collections.abc import Mapping
 
@@ -17,9 +17,14 @@ _OWNER = "(SELECT id FROM nodes WHERE id = h.owner AND lease_until > {now})"
 _PLACED = f"SELECT {_OWNER}, {SESSIONS.columns_of('s')} FROM heads h JOIN sessions s ON s.id = h.session_id"
 
 
-async def vacate(tx: Transaction, seat: str) -> None:
-    """Forget this server's earlier runs, which frees their Sessions at once."""
-    await tx.fetch("DELETE FROM nodes WHERE seat = $1", seat)
+async def take_seat(tx: Transaction, node: Node, lease_ms: int) -> None:
+    """Replace this server's earlier runs, which frees their Sessions at once."""
+    await renew(tx, node, lease_ms)  # first, or another node could find the seat empty and end its Turns
+    await tx.fetch("DELETE FROM nodes WHERE seat = $1 AND id <> $2", node.seat, node.id)
+
+
+async def has_peers(tx: Transaction, seat: str) -> bool:
+    return bool(await tx.fetch("SELECT 1 FROM nodes WHERE seat <> $1 AND lease_until > {now} LIMIT 1", seat))
 
 
 async def renew(tx: Transaction, node: Node, lease_ms: int) -> tuple[list[Node], int]:
