@@ -146,7 +146,7 @@ def test_on_a_terminal_a_command_is_shown_with_the_way_to_download_it(server):
 
 
 def test_a_closed_pipe_ends_it_quietly(server):
-    command = [*COMMAND, "chat", "-a", "scripted", script(["count", 50_000], "hang")]
+    command = [*COMMAND, "chat", "-a", "scripted", script(["count", 10_000, 0.01])]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdout.read(4) == b"0,1,"
         process.stdout.close()
