@@ -164,7 +164,12 @@ class SqliteDriver:
 
     async def _connect(self, pool: Pool, pragmas: str) -> None:
         uri = f"{self._path.resolve().as_uri()}?mode={'ro' if self._read_only else 'rw'}"
-        connection = await aiosqlite.connect(uri, uri=True, isolation_level=None, cached_statements=256)
+        connection = aiosqlite.connect(uri, uri=True, isolation_level=None, cached_statements=256)
+        try:
+            await connection
+        except sqlite3.Error:
+            await asyncio.to_thread(connection._thread.join)  # its last act needs our loop
+            raise
         self._opened.push_async_callback(connection.close)  # which waits for its thread's work
         await connection.executescript(pragmas)
         pool.add(connection)
