@@ -37,6 +37,7 @@ def test_history_opens_at_the_end_and_loads_on_scroll_without_jumping(site, tab)
     expect(tab.answers.last).to_be_in_viewport()
 
 
+@pytest.mark.slow
 def test_an_answer_that_began_pages_of_tools_ago_is_whole(site, tab):
     tools = [["tool", {"name": f"tool {number}"}] for number in range(600)]
     session = site.create(script(["say", "First."], *tools, ["say", "Last."]))

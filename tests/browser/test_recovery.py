@@ -61,6 +61,7 @@ def test_reload_mid_stream(site, tab):
     expect(tab.composer).to_have_value("A draft")
 
 
+@pytest.mark.slow
 def test_server_kill_mid_stream(site, tab):
     session = site.create(ENDLESS)
     tab.open(session).wait_for_more_text()

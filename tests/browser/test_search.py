@@ -69,6 +69,7 @@ def test_search_pages_and_jumps_deep_into_a_long_session(open_site):
     expect(tab.answers.last).to_be_in_viewport()
 
 
+@pytest.mark.slow
 def test_a_hit_within_a_huge_answer_is_shown(site, tab):
     filler = "and so on " * 15_000
     site.create("needle", agent="echo")

@@ -141,6 +141,7 @@ def test_the_tenth_tab_loads_and_approves(database_url, open_site):
 
 
 @pytest.mark.parametrize(("width", "height"), [(667, 375), (375, 667), (568, 300)])
+@pytest.mark.slow
 def test_on_a_short_screen_the_queue_and_the_draft_leave_room_for_what_is_approved(site, width, height):
     profile = site.profile(viewport={"width": width, "height": height}, has_touch=True, is_mobile=True)
     tab = site.sign_in(profile=profile).open(session := site.create())

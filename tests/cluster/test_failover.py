@@ -140,6 +140,7 @@ async def test_a_commit_of_unknown_outcome_is_resolved_and_the_turn_goes_on(node
 
 
 @pytest.mark.parametrize("how", ["down", "silent"])
+@pytest.mark.slow
 async def test_a_node_that_cannot_renew_stops_its_agents(node, database_url, monkeypatch, how):
     for timeout in "ASIDE_TIMEOUT", "CONNECT_TIMEOUT", "CLOSE_TIMEOUT":
         monkeypatch.setattr(postgres, timeout, 1.5)

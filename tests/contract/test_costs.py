@@ -162,6 +162,7 @@ async def measure_postgres(tx, sql, args):
 
 
 @pytest.mark.parametrize("analyzed", [False, True])
+@pytest.mark.slow
 async def test_ten_times_the_history_makes_no_read_dearer(
     mock_clock, server, database_url, monkeypatch, analyzed
 ):

@@ -190,6 +190,7 @@ async def test_start_up_projects_what_was_left_unprojected(serve):
         assert await server.api.items(behind) == items
 
 
+@pytest.mark.slow
 async def test_the_node_rides_out_lost_postgres_connections(cluster, tmp_path):
     with cluster.new_database() as url:
         async with running_node(tmp_path, url) as server:
