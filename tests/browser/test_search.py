@@ -77,6 +77,7 @@ def test_a_hit_within_a_huge_answer_is_shown(site, tab):
     site.wait_idle(session)
     eventually(lambda: len(site.http.get("/v1/agents/search?query=needle").json()["data"]) == 4)
     tab.open(session).choose("Search this Session")
+    expect(tab.page.get_by_role("search")).to_contain_text("Only in")  # or Ctrl-K would search them all
     hits = search(tab, "needle")
     expect(hits).to_have_count(2)
     hits.filter(has_text="Answer").click()

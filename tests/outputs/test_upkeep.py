@@ -24,8 +24,7 @@ async def test_an_unreadable_blob_only_puts_its_own_delivery_off(server, worker,
         ok(await (await other.reserved(other.turn)).grant("fence"))
         assert await results_of(server.api, other.session)
 
-    blob.unlink()
-    aside.rename(blob)
+    aside.replace(blob)  # in one step, or the courier could find it missing
     (result,) = await results_of(server.api, worker.session)
     artifact = result["artifacts"][0]
     assert await content_of(server.api, artifact) == b"kept"
