@@ -40,9 +40,9 @@ class Tally:
         """Count what was promised earlier, even past the limit."""
         self._held[holder] = self._held.get(holder, 0) + amount
 
-    def take(self, holder: str = "", amount: int = 1) -> None:
-        self.check(holder, amount)
-        self.add(holder, amount)
+    def take(self, holder: str = "") -> None:
+        self.check(holder)
+        self.add(holder)
 
     def release(self, holder: str = "", amount: int = 1) -> None:
         if left := self._held.pop(holder, 0) - amount:

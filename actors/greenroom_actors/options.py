@@ -42,6 +42,10 @@ class Options:
     max_concurrent_reads: int = 4
     restarts: RestartPolicy = field(default_factory=RestartPolicy)
 
+    @property
+    def hidden_paths(self) -> tuple[Path, ...]:
+        return self.data_dir, *self.private_paths
+
     def session_dir(self, session_id: str) -> Path:
         """Holds a Session's private files. It is removed when the Session is collected."""
         return self.data_dir / "sessions" / session_id

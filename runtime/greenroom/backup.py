@@ -29,8 +29,7 @@ from greenroom_storage.values import digest_of
 from . import local
 from .settings import Settings
 
-DATABASE = "greenroom.db"
-DRAFT = "greenroom.db.draft"
+DRAFT = f"{local.DATABASE_FILE}.draft"
 ROUNDS = 5
 BLOBS_AT_ONCE = 4
 
@@ -53,7 +52,7 @@ async def back_up(settings: Settings, folder: Path, on_progress: OnProgress = la
         await claim.verify(live, blobs)
         _claim_folder(folder)
         try:
-            sqlite.write_placeholder(folder / DATABASE)
+            sqlite.write_placeholder(folder / local.DATABASE_FILE)
             for _ in range(ROUNDS):
                 attempt = _Round(settings, live, blobs, folder, on_progress)
                 if await attempt.run(source):
@@ -63,7 +62,7 @@ async def back_up(settings: Settings, folder: Path, on_progress: OnProgress = la
                 "backup_outrun", "Sessions were collected faster than they could be copied. Try again."
             )
         except BaseException:
-            for entry in sorted(folder.iterdir(), key=lambda entry: entry.name == DATABASE):
+            for entry in sorted(folder.iterdir(), key=lambda entry: entry.name == local.DATABASE_FILE):
                 remove_entry(entry)
             raise
 
@@ -95,7 +94,7 @@ def _claim_folder(folder: Path) -> None:
             "invalid_backup_folder", f"{folder} is not empty. Give each backup a folder of its own."
         )
     folder.chmod(0o700)
-    (folder / DATABASE).touch(mode=0o600, exist_ok=False)
+    (folder / local.DATABASE_FILE).touch(mode=0o600, exist_ok=False)
 
 
 class _Round:
@@ -227,7 +226,7 @@ def _finish(data_dir: Path, blobs: Blobs, folder: Path) -> None:
         local.write_key(folder, key)
     local.mark_backup(folder)
     _sync(folder)
-    (folder / DRAFT).replace(folder / DATABASE)
+    (folder / DRAFT).replace(folder / local.DATABASE_FILE)
     _sync(folder)
 
 

@@ -20,6 +20,7 @@ _KEY_FILE = "admin.key"
 _URL_FILE = "server.url"
 _REACH_FILE = "reach.json"
 BACKUP_FILE = "backup.txt"
+DATABASE_FILE = "greenroom.db"
 
 
 def default_data_dir() -> Path:

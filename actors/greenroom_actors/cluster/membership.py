@@ -34,7 +34,7 @@ class Membership:
         self._link = link
         self._catalog = catalog
         self._lease = options.lease
-        paths = [*map(os.fsencode, (*catalog.guarded, options.data_dir, *options.private_paths))]
+        paths = [*map(os.fsencode, (*catalog.guarded, *options.hidden_paths))]
         offer = msgspec.json.encode(msgspec.structs.replace(catalog.offer, paths=paths))
         self._node = Node(link.node_id, options.seat or link.node_id, 0, offer)
         # Counted from before each renewal, so it falls before the database's. Trio's clock may be virtual.

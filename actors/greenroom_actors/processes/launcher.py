@@ -28,7 +28,7 @@ class Launcher:
     ) -> None:
         """`guarded` gives the Workspaces, and all that is another node's."""
         self._options = options
-        self._private = [options.data_dir, *options.private_paths]
+        self._private = options.hidden_paths
         self._guarded = guarded
         self._shared = shared
 

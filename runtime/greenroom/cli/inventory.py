@@ -40,7 +40,8 @@ def inventory(
             from ..settings import load_settings
 
             if (folder := target.folder) and local.is_backup(folder):
-                database, blobs = database or f"sqlite:///{folder}/greenroom.db", blobs or f"{folder}/blobs"
+                database = database or f"sqlite:///{folder / local.DATABASE_FILE}"
+                blobs = blobs or str(folder / "blobs")
             settings = load_settings(target.config, data_dir=target.data_dir, database=database, blobs=blobs)
             report = trio.run(_read_directly, settings, session, on_progress)
         else:

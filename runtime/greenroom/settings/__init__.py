@@ -15,7 +15,7 @@ from greenroom_storage.database import sqlite_path
 from greenroom_storage.errors import SetupError
 from greenroom_storage.paths import expand_home
 
-from ..local import BACKUP_FILE, default_data_dir, is_backup
+from ..local import BACKUP_FILE, DATABASE_FILE, default_data_dir, is_backup
 from .agents import AcpSettings, AgentSettings
 from .blobs import S3Settings, anchor_blobs, locate_blobs
 from .operating import LimitSettings, LogSettings, TlsSettings
@@ -107,7 +107,7 @@ class Settings(Section):
 
     @property
     def database_url(self) -> str:
-        return self.database or f"sqlite:///{self.data_dir / 'greenroom.db'}"
+        return self.database or f"sqlite:///{self.data_dir / DATABASE_FILE}"
 
 
 class _Variables(BaseSettings, Settings):  # type: ignore[misc]
